@@ -1,0 +1,1 @@
+"""Pure JAX functions on arrays: no tables, files or printing."""

@@ -1,0 +1,27 @@
+"""Models for count and ordinal outcomes with many zeros."""
+
+from importlib import import_module
+from typing import Any
+
+# Each name is imported on first use, so that `zinflate --help` does not wait for JAX.
+_EXPORTS = {
+    "InputError": "errors",
+    "bagel": "engines.bagel.api",
+    "fit": "engines.regression.api",
+    "hmm": "engines.hmm.api",
+    "load": "storage",
+    "read": "data.files",
+    "tlfb": "calendars.api",
+    "use_compile_cache": "runtime",
+}
+__all__ = list(_EXPORTS)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _EXPORTS:
+        raise AttributeError(f"module 'zinflate' has no attribute {name!r}")
+    return getattr(import_module(f"zinflate.{_EXPORTS[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

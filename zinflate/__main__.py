@@ -1,0 +1,3 @@
+from zinflate.cli.main import main
+
+main()

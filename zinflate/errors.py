@@ -1,0 +1,23 @@
+"""The one error that bad input raises, and the checks that every entry point shares."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """The data, formula or options cannot be used; the message names the cause."""
+
+
+def suggestion(word: object, known: Iterable[object]) -> str:
+    """' Did you mean ...?' for the known word nearest to `word`, or nothing."""
+    spellings = {str(name).casefold(): name for name in known}
+    close = get_close_matches(str(word).casefold(), spellings, n=1)
+    return f" Did you mean '{spellings[close[0]]}'?" if close else ""
+
+
+def check_choice(argument: str, value: object, choices: Iterable[str]) -> None:
+    allowed = list(choices)
+    if value not in allowed:
+        raise InputError(
+            f"{argument} must be one of {', '.join(allowed)}, not {value!r}.{suggestion(value, allowed)}"
+        )

@@ -1,0 +1,1 @@
+"""Results as people read them: text, HTML, exported tables and figures."""

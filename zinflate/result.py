@@ -1,0 +1,67 @@
+"""The verbs that every result has."""
+
+import math
+import os
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from zinflate import storage
+from zinflate.atomic import replacing
+from zinflate.output import page, text
+from zinflate.output.document import Block
+
+
+class Result(ABC):
+    """Base of the frozen dataclasses (`frozen=True, eq=False, repr=False`) that the engines return."""
+
+    converged: bool
+
+    @abstractmethod
+    def _title(self) -> str: ...
+
+    @abstractmethod
+    def _summary_blocks(self) -> list[Block]:
+        """The summary, which opens with a `Note` if the result did not converge."""
+
+    @abstractmethod
+    def _report_blocks(self) -> list[Block]:
+        """What a report adds to the summary: a methods paragraph, further tables and plots."""
+
+    @abstractmethod
+    def _as_dict(self) -> dict[str, Any]: ...
+
+    def summary(self) -> str:
+        """The results as plain text."""
+        return text.render(self._title(), self._summary_blocks())
+
+    def to_dict(self) -> dict[str, Any]:
+        """The results as plain data that is valid JSON: a number that is not finite is None."""
+        return _plain(self._as_dict())
+
+    def save(self, path: str | os.PathLike[str], include_data: bool = False) -> None:
+        """Write a file for `zinflate.load`. Participants' rows go in only with `include_data`."""
+        storage.save(self, path, include_data)
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write one self-contained HTML file with the tables, the methods and the plots."""
+        with replacing(path) as scratch:
+            blocks = [*self._summary_blocks(), *self._report_blocks()]
+            scratch.write_text(page.page(self._title(), blocks), encoding="utf-8")
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return page.fragment(self._title(), self._summary_blocks())
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

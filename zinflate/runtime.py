@@ -1,0 +1,48 @@
+"""How zinflate runs JAX: double precision within its own calls, and an optional compile cache."""
+
+import functools
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import ParamSpec, TypeVar
+
+from platformdirs import user_cache_path
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def float64(function: Callable[P, R]) -> Callable[P, R]:
+    """Run `function` in double precision without changing JAX's global setting."""
+
+    @functools.wraps(function)
+    def scoped(*args: P.args, **kwargs: P.kwargs) -> R:
+        import jax
+
+        with jax.enable_x64(True):
+            return function(*args, **kwargs)
+
+    return scoped
+
+
+def cache_folder() -> Path:
+    return user_cache_path("zinflate") / "compiled"
+
+
+def use_compile_cache() -> None:
+    """Keep compiled programs on disk, so that later processes start faster.
+
+    This changes JAX's global settings. The command line always does it.
+    """
+    import jax
+
+    folder = cache_folder()
+    # Whoever can write here can run code as this user.
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder.chmod(0o700)
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+
+
+def clear_compile_cache() -> None:
+    shutil.rmtree(cache_folder(), ignore_errors=True)
