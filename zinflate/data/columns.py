@@ -1,0 +1,202 @@
+"""A named column as numbers, a covariate or labels. Arrays may be read-only views of the user's table."""
+
+import re
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from zinflate.errors import InputError, suggestion
+
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+_PADDED_CODE = re.compile(r"0\d+")
+# What a person reads as a number though it is not a plain one: 1,250 or $30 or 12 %.
+_DRESSED_NUMBER = re.compile(r"[-+(\u2212]?[$€£]?\s?-?\d[\d.,'\u2019\s]*[%$€£)]?")
+_DATE = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([ T].*)?")
+# Whole numbers stored as text are codes of groups if there are this few; more may be a measurement.
+_MOST_CODES = 12
+
+
+def plain(name: object) -> str:
+    """A name or label without what people do not mean: letter case and outer spaces."""
+    return str(name).strip().casefold()
+
+
+def find(frame: pd.DataFrame, name: Hashable) -> pd.Series:
+    """The column called `name`, or else the only one that differs from it in case or outer spaces."""
+    if name not in frame.columns:
+        alike = [column for column in frame.columns if plain(column) == plain(name)]
+        if not alike:
+            raise InputError(f"The data have no column '{name}'.{_hint(frame, name)}")
+        if len(set(alike)) > 1:
+            raise InputError(f"'{name}' could be the column '{alike[0]}' or '{alike[1]}'. Spell it exactly.")
+        name = alike[0]
+    column = frame[name]
+    if isinstance(column, pd.DataFrame):
+        raise InputError(f"The data have {column.shape[1]} columns called '{name}'. Rename all but one.")
+    return column
+
+
+def numbers(frame: pd.DataFrame, name: Hashable) -> np.ndarray:
+    """The column as float64, with NaN where it is missing."""
+    return as_numbers(find(frame, name))
+
+
+def covariate(frame: pd.DataFrame, name: Hashable) -> np.ndarray | pd.Categorical:
+    """float64 for a column of numbers; labels for text or a categorical."""
+    column = find(frame, name)
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return as_labels(column)
+    if column.dtype.kind in "biufcmM" or _holds_numbers(column):
+        return as_numbers(column)
+    groups = as_labels(column)
+    _refuse_numbers_as_groups(column, groups)
+    return groups if len(groups.categories) else np.full(len(column), np.nan)
+
+
+def labels(frame: pd.DataFrame, name: Hashable) -> pd.Categorical:
+    """Any column as groups. Only levels that occur are kept, and a missing cell has code -1.
+
+    Levels are numbers in numeric order (integers if all are whole), text in code-point order, or a
+    categorical's own in its own order.
+    """
+    return as_labels(find(frame, name))
+
+
+def as_numbers(column: pd.Series) -> np.ndarray:
+    kind = column.dtype.kind
+    if kind in "mM":
+        raise _dates_error(column)
+    if kind not in "biuf":
+        values = _parse_numbers(column)
+    elif isinstance(column.dtype, np.dtype):
+        values = np.asarray(column.values, dtype=np.float64)
+    else:
+        values = column.to_numpy(dtype=np.float64, na_value=np.nan)
+    if kind not in "biu" and np.isinf(values).any():
+        row = int(np.isinf(values).argmax())
+        raise InputError(f"Column '{column.name}' has {values[row]} in row {row + 1}; it must be finite.")
+    return values
+
+
+def as_labels(column: pd.Series) -> pd.Categorical:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        groups = column.array
+        used = np.zeros(len(groups.categories) + 1, dtype=bool)
+        used[groups.codes] = True
+        return _recode(
+            groups.codes, np.where(used[:-1], used[:-1].cumsum() - 1, -1), groups.categories[used[:-1]]
+        )
+    codes, seen = distinct(column)
+    if seen.dtype == object and _holds_numbers(seen):
+        seen = pd.Index(pd.to_numeric(seen))
+    if seen.dtype.kind == "f" and np.all((np.abs(seen) <= 2**53) & (seen == np.round(seen))):
+        seen = seen.astype(np.int64)
+    if seen.dtype.kind in "biuf":
+        levels, new_codes = np.unique(np.asarray(seen.tolist()), return_inverse=True)
+        return _recode(codes, new_codes, pd.Index(levels))
+    text = seen.astype(str).str.strip()
+    new_codes, levels = pd.factorize(text.where(text != ""), sort=True)
+    groups = _recode(codes, new_codes, levels)
+    _refuse_two_spellings(column, groups)
+    return groups
+
+
+def distinct(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
+    """Each row's position among the distinct values (-1 if missing), and those in order of appearance."""
+    try:
+        codes, seen = pd.factorize(column)
+    except TypeError:
+        raise InputError(f"Column '{column.name}' holds lists or other objects, not values.") from None
+    return codes, pd.Index(np.asarray(seen)) if isinstance(seen, pd.CategoricalIndex) else seen
+
+
+def first_row(marked: np.ndarray) -> int:
+    """The first marked row, counted from 1."""
+    return int(marked.argmax()) + 1
+
+
+def _recode(codes: np.ndarray, new_codes: np.ndarray, levels: pd.Index) -> pd.Categorical:
+    lookup = np.append(new_codes, -1).astype(np.min_scalar_type(-len(levels) - 2))
+    return pd.Categorical.from_codes(lookup[codes], levels, validate=False)
+
+
+def _hint(frame: pd.DataFrame, name: object) -> str:
+    shown = ", ".join(map(str, frame.columns[:20])) + (", ..." if frame.shape[1] > 20 else "")
+    return suggestion(name, frame.columns) or f" Their columns are: {shown}."
+
+
+def _holds_numbers(values: Any) -> bool:
+    kinds = ("integer", "floating", "mixed-integer-float", "decimal", "boolean")
+    return pd.api.types.infer_dtype(values, skipna=True) in kinds
+
+
+def _parse_numbers(column: pd.Series) -> np.ndarray:
+    codes, seen = distinct(column)
+    values = np.full(len(seen) + 1, np.nan)
+    for index, value in enumerate(seen.tolist()):
+        text = str(int(value) if isinstance(value, bool) else value).strip()
+        if _NUMBER.fullmatch(text):
+            values[index] = float(text)
+        elif text:
+            raise _not_a_number(column, codes, seen, index)
+    return values[codes]
+
+
+def _not_a_number(column: pd.Series, codes: np.ndarray, seen: pd.Index, index: int) -> InputError:
+    # One stray word leaves a column's decimal commas as text too, and it is the word that needs mending.
+    words = (i for i in range(index, len(seen)) if not _DRESSED_NUMBER.fullmatch(str(seen[i]).strip() or "0"))
+    index = next(words, index)
+    value = str(seen[index]).strip()
+    place = f"Column '{column.name}' has '{value}' in row {first_row(codes == index)}"
+    if _DRESSED_NUMBER.fullmatch(value) and not _DATE.fullmatch(value):
+        return InputError(
+            f"{place}, which is not a plain number. Save it without thousands separators or units, "
+            "and with a decimal point."
+        )
+    return InputError(f"{place}, which is not a number. Correct it, or empty the cell if it is missing.")
+
+
+def _dates_error(column: pd.Series) -> InputError:
+    return InputError(
+        f"Column '{column.name}' holds dates or times. Make it a number, such as days since the start."
+    )
+
+
+def _refuse_numbers_as_groups(column: pd.Series, groups: pd.Categorical) -> None:
+    levels = groups.categories.tolist()
+    if any(map(_DATE.fullmatch, levels)):
+        raise _dates_error(column)
+    numeric = np.array(
+        [
+            bool(_NUMBER.fullmatch(level) or _DRESSED_NUMBER.fullmatch(level))
+            and not _PADDED_CODE.fullmatch(level)
+            for level in levels
+        ]
+    )
+    if not numeric.any():
+        return
+    as_groups = f"If its values are groups, write factor({column.name})."
+    if all(level.isdigit() for level in levels):
+        if len(levels) <= _MOST_CODES or not numeric.all():
+            return
+    elif 2 * numeric.sum() <= len(levels) and numeric[groups.codes[groups.codes >= 0]].mean() < 0.5:
+        return
+    try:
+        _parse_numbers(column)
+    except InputError as error:
+        raise InputError(f"{error} {as_groups}") from None
+    raise InputError(f"Column '{column.name}' holds numbers stored as text. Convert it. {as_groups}")
+
+
+def _refuse_two_spellings(column: pd.Series, groups: pd.Categorical) -> None:
+    folded = groups.categories.str.lower()
+    if folded.is_unique:
+        return
+    pair = np.flatnonzero(folded == folded[folded.duplicated()][0])[:2]
+    one, other = (f"'{groups.categories[i]}' (row {first_row(groups.codes == i)})" for i in pair)
+    raise InputError(
+        f"Column '{column.name}' has both {one} and {other}. Spell them alike if they are one group, "
+        "or apart by more than letter case if they are two."
+    )
