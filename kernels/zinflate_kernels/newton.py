@@ -1,0 +1,123 @@
+"""The one maximiser: Newton's method in a trust region, with its outcome as data."""
+
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import cho_solve
+
+_FIRST_RADIUS = 2.0
+_SMALLEST_RADIUS = 1e-7
+# Curvature below this counts as none, so a ridge or a plateau can be a maximum.
+_FLAT = 1e-4
+
+
+class Status(IntEnum):
+    CONVERGED = 0
+    OUT_OF_STEPS = 1
+    STALLED = 2
+    NOT_FINITE = 3
+
+
+class Expansion(NamedTuple):
+    """A function's value (), gradient (P,) and Hessian (P, P) at one point."""
+
+    value: Array
+    gradient: Array
+    hessian: Array
+
+
+class Maximum(NamedTuple):
+    position: Array
+    expansion: Expansion
+    status: Array
+    evaluations: Array
+    memory: Any
+
+
+class _Search(NamedTuple):
+    best: Maximum
+    step: Array
+    promised: Array
+    radius: Array
+
+
+def maximise(
+    expand: Callable[[Array, Any], tuple[Expansion, Any]],
+    start: Array,
+    free: Array,
+    tolerance: Array | float,
+    max_evaluations: Array | int,
+    memory: Any = None,
+) -> Maximum:
+    """Climb from `start` until a Newton step promises less than `tolerance`.
+
+    `expand(position, memory)` returns the expansion and a new `memory`, any arrays that speed up its next
+    call. It is traced once. Only coordinates marked `free` move. They should be scaled so that a step
+    of 1 is large but not absurd.
+    """
+
+    def unfinished(search: _Search) -> Array:
+        return (search.best.status == Status.OUT_OF_STEPS) & (search.best.evaluations < max_evaluations)
+
+    def advance(search: _Search) -> _Search:
+        best, step, promised, radius = search
+        found, remembered = expand(best.position + step, best.memory)
+        first = best.evaluations == 0
+        finite = jnp.isfinite(found.value + found.hessian.sum() + found.gradient.sum())
+        quality = _gain(best.expansion, found, step, promised) / promised
+        accepted = first | (finite & (quality > 0.01))
+        position, expansion, remembered = jax.tree.map(
+            lambda new, old: jnp.where(accepted, new, old),
+            (best.position + step, found, remembered),
+            (best.position, best.expansion, best.memory),
+        )
+        factor = jnp.where(accepted & (quality > 0.2), jnp.where(quality > 0.7, 3.0, 1.0), 0.3)
+        length = factor * jnp.linalg.norm(step)
+        radius = jnp.where(first, radius, jnp.where(factor < 1, length, jnp.maximum(radius, length)))
+        step, promised, interior = _trust_step(expansion, free, radius)
+        status = jnp.where(radius < _SMALLEST_RADIUS, Status.STALLED, Status.OUT_OF_STEPS)
+        status = jnp.where(interior & (promised < tolerance), Status.CONVERGED, status)
+        status = jnp.where(first & ~finite, Status.NOT_FINITE, status).astype(int)
+        return _Search(Maximum(position, expansion, status, best.evaluations + 1, remembered), step, promised, radius)
+
+    size, zero = start.size, jnp.zeros((), start.dtype)
+    nothing = Expansion(zero - jnp.inf, jnp.zeros(size), jnp.zeros((size, size)))
+    untried = Maximum(start, nothing, jnp.asarray(int(Status.OUT_OF_STEPS), int), jnp.zeros((), int), memory)
+    return lax.while_loop(unfinished, advance, _Search(untried, jnp.zeros(size), zero + 1, zero + _FIRST_RADIUS)).best
+
+
+def _gain(old: Expansion, new: Expansion, step: Array, promised: Array) -> Array:
+    """What a step gained. Small gains drown in rounding or quadrature error, so the slopes measure them."""
+    by_value = new.value - old.value
+    by_slopes = (old.gradient + new.gradient) @ step / 2
+    noise = jnp.sqrt(promised) + 1e-12 * jnp.abs(old.value)
+    return jnp.where((promised < 0.5) & (jnp.abs(by_value) < noise), by_slopes, by_value)
+
+
+def _trust_step(at: Expansion, free: Array, radius: Array) -> tuple[Array, Array, Array]:
+    """The least damped Newton step within `radius`, the gain it promises, and whether it is undamped."""
+    identity = jnp.eye(free.size)
+    gradient = jnp.where(free, at.gradient, 0.0)
+    curvature = jnp.where(free[:, None] & free[None, :], -at.hessian, identity)
+    least = 1e-14 * jnp.abs(curvature).max() + 1e-12
+    # With this much damping a concave function's step is at most 200 radii.
+    useful = jnp.linalg.norm(gradient) / radius / 200
+
+    def damp(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        damping = jnp.where(state[0] == 0, least, jnp.maximum(3 * state[0], useful))
+        factor = lax.linalg.cholesky(curvature + damping * identity, symmetrize_input=False)
+        step = cho_solve((factor, True), gradient)
+        return damping, step, jnp.linalg.norm(step)
+
+    def unusable(state: tuple[Array, Array, Array]) -> Array:
+        # A failed factorisation gives NaN, which compares as too long.
+        return ~(state[2] <= 2 * radius) & (state[0] < jnp.inf)
+
+    damping, step, length = lax.while_loop(unusable, damp, (jnp.zeros(()), gradient, jnp.full((), jnp.inf)))
+    step = step * jnp.minimum(1.0, radius / length)
+    promised = step @ (gradient - curvature @ step / 2)
+    return step, promised, (damping <= jnp.maximum(least, _FLAT)) & ((length <= radius) | (radius > 0.1))
