@@ -1,0 +1,1 @@
+"""Markov chain steps, and the compiled blocks that repeat them."""

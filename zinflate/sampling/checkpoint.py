@@ -1,0 +1,76 @@
+"""A run's progress on disk, so that a later run can take it up."""
+
+import hashlib
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from zinflate import storage
+from zinflate.atomic import check_writable
+from zinflate.errors import InputError
+
+# Writing may take up this share of a run's time.
+WRITING_SHARE = 0.05
+
+
+@storage.stored("sampling.checkpoint")
+@dataclass(frozen=True)
+class Checkpoint:
+    fingerprint: str
+    content: Any
+
+
+def _fingerprint(identity: Any) -> str:
+    digest = hashlib.sha256()
+    for leaf in jax.tree.leaves(identity):
+        array = np.ascontiguousarray(leaf)
+        digest.update(f"{array.dtype}{array.shape}".encode())
+        digest.update(array.tobytes())
+    return digest.hexdigest()
+
+
+@contextmanager
+def checkpointing(
+    path: str | os.PathLike[str] | None, identity: Any
+) -> Iterator[tuple[Any, Callable[[Any], None]]]:
+    """Yield what an earlier run of the same `identity` kept (or None), and `keep(content)`.
+
+    Content is written as often as is cheap, and the last of it when the block ends for any reason.
+    """
+    if path is None:
+        yield None, lambda _: None
+        return
+    target, fingerprint = check_writable(path), _fingerprint(identity)
+    earlier = storage.load(target) if target.exists() else Checkpoint(fingerprint, None)
+    if not isinstance(earlier, Checkpoint):
+        raise InputError(f"'{path}' is a saved result, not a checkpoint. Name another file.")
+    if earlier.fingerprint != fingerprint:
+        raise InputError(
+            f"The checkpoint '{path}' belongs to other data, another model or other settings. "
+            "Delete it or name another file."
+        )
+    unwritten, due = None, 0.0
+
+    def write() -> None:
+        nonlocal unwritten, due
+        began = time.monotonic()
+        storage.save(Checkpoint(fingerprint, jax.device_get(unwritten)), target)
+        unwritten, due = None, began + (time.monotonic() - began) / WRITING_SHARE
+
+    def keep(content: Any) -> None:
+        nonlocal unwritten
+        unwritten = content
+        if time.monotonic() >= due:
+            write()
+
+    try:
+        yield earlier.content, keep
+    finally:
+        if unwritten is not None:
+            write()
