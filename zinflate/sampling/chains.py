@@ -107,7 +107,7 @@ def run_chains(
         run = _Run(**earlier) if earlier else _Run(leaves, warmup, warmup + first_look)
         while not run.finished and run.iteration < run.start + limit:
             update(completed=run.iteration, total=min(run.judge_at, run.start + limit))
-            current = [structure.unflatten(leaves) for leaves in run.leaves]
+            current = [jax.tree.unflatten(structure, leaves) for leaves in run.leaves]
             if batched:
                 results = run_blocks(step, block, settings.seed, run.iteration, current, data)
             else:

@@ -54,11 +54,11 @@ def shortfall(names: Sequence[str], values: np.ndarray) -> str:
     """Why these draws, (chains, draws, parameters), have not converged; empty if they have."""
     finite = np.isfinite(values).all(axis=(0, 1))
     if not finite.all():
-        return f"some draws of {names[np.argmin(finite)]} are not finite"
+        return f"some draws of {names[int(np.argmin(finite))]} are not finite"
     ess, rhat = ess_and_rhat(values)
     if np.isnan(ess).all():
         return "the chains never moved"
-    worst, least = np.nanargmax(rhat), np.nanargmin(ess)
+    worst, least = int(np.nanargmax(rhat)), int(np.nanargmin(ess))
     faults = []
     if rhat[worst] >= MAX_RHAT:
         faults.append(f"R-hat of {names[worst]} is {rhat[worst]:.3f} (it must be below {MAX_RHAT})")

@@ -80,7 +80,8 @@ class Posterior:
         import xarray
 
         def dataset(draws: Draws) -> xarray.Dataset:
-            variables, coordinates = {}, {}
+            variables = {}
+            coordinates: Draws = {}
             for name, values in draws.items():
                 axes = ["chain", "draw", *(f"{name}_dim_{axis}" for axis in range(values.ndim - 2))]
                 variables[name] = (axes, values)
