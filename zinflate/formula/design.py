@@ -1,0 +1,168 @@
+"""The columns that a formula's fixed terms make, learnt from one table and repeatable on others."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from zinflate.data import columns
+from zinflate.errors import InputError, suggestion
+from zinflate.formula.expressions import Factor, expression
+from zinflate.formula.rows import Reader, Rows
+from zinflate.formula.terms import Product, abstract, products
+from zinflate.storage import stored
+
+MAX_COLUMNS = 2000
+MAX_CELLS = 2_000_000_000
+INTERCEPT = "Intercept"
+
+
+def columns_of(fixed: str) -> dict[str, Reader]:
+    """The data columns that fixed terms use, and how each is read."""
+    return {name: reader for text in abstract(fixed)[1] for name, reader in expression(text).readers.items()}
+
+
+@stored("formula.variable")
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """One variable of a formula. A factor has `levels`, the reference first; a basis has a `width`."""
+
+    text: str
+    state: dict[str, Any]
+    levels: list[Any] | None = None
+    sum_to_zero: bool = False
+    width: int | None = None
+
+    @property
+    def readers(self) -> dict[str, Reader]:
+        found = expression(self.text)
+        return (
+            {found.column: columns.labels if self.levels else columns.numbers}
+            if found.column
+            else found.readers
+        )
+
+    def names(self, reduced: bool) -> list[str]:
+        label = expression(self.text).column or self.text
+        if self.levels is None:
+            return [label] if self.width is None else [f"{label}[{index + 1}]" for index in range(self.width)]
+        if not reduced:
+            return [f"{label}[{level}]" for level in self.levels]
+        if self.sum_to_zero:
+            return [f"{label}[S.{level}]" for level in self.levels[:-1]]
+        return [f"{label}[T.{level}]" for level in self.levels[1:]]
+
+    def values(self, rows: Rows, value: np.ndarray | Factor | None = None) -> np.ndarray:
+        """Numbers as (columns, rows), or each row's index into `levels`."""
+        found = expression(self.text)
+        if value is None and found.column:
+            value = rows.get(found.column, self.readers[found.column])
+            value = Factor(value) if self.levels else value
+        elif value is None:
+            value = found.evaluate(rows, self.state)
+        if isinstance(value, Factor):
+            return self._codes(value, rows)
+        if not found.column and not np.isfinite(value).all():
+            bad = ~np.isfinite(np.atleast_2d(value)).all(axis=0)
+            raise InputError(f"The term '{self.text}' is infinite or undefined in {rows.first(bad)}.")
+        return np.atleast_2d(value)
+
+    def coded(self, values: np.ndarray, reduced: bool) -> np.ndarray:
+        if self.levels is None:
+            return values
+        indicators = values == np.arange(len(self.levels))[:, None]
+        if reduced and self.sum_to_zero:
+            return indicators[:-1].astype(np.int8) - indicators[-1]
+        return indicators[int(reduced) :]
+
+    def _codes(self, value: Factor, rows: Rows) -> np.ndarray:
+        known = {_spelling(level): index for index, level in enumerate(self.levels or [])}
+        lookup = [known.get(_spelling(level), -1) for level in value.groups.categories]
+        codes = np.array([*lookup, -1])[value.groups.codes]
+        if (unseen := codes < 0).any():
+            level = value.groups[unseen.argmax()]
+            if value.groups.codes[unseen.argmax()] < 0:
+                raise InputError(f"The term '{self.text}' has no level for {rows.first(unseen)}.")
+            raise InputError(
+                f"'{self.text}' has the level '{level}' in {rows.first(unseen)}, which the fit never saw."
+                + (suggestion(level, known) or f" Its levels are: {', '.join(list(known)[:20])}.")
+            )
+        return codes
+
+
+def _spelling(level: Any) -> str:
+    return f"{level:.15g}" if isinstance(level, float) else str(level)
+
+
+def _learn_variable(text: str, rows: Rows) -> tuple[Variable, np.ndarray]:
+    state: dict[str, Any] = {}
+    value = expression(text).evaluate(rows, state)
+    state["learned"] = True
+    if isinstance(value, Factor):
+        seen = np.bincount(value.groups.codes.astype(np.intp) + 1, minlength=len(value.groups.categories) + 1)
+        levels = value.groups.categories[seen[1:] > 0].tolist()
+        if len(levels) < 2:
+            raise InputError(
+                f"'{text}' has fewer than two levels in the rows used. Remove it from the formula."
+            )
+        levels.sort(key=lambda level: level != value.reference)
+        variable = Variable(text, state, levels, value.sum_to_zero)
+    else:
+        variable = Variable(text, state, width=len(value) if value.ndim == 2 else None)
+    return variable, variable.values(rows, value)
+
+
+@stored("formula.design")
+@dataclass(frozen=True, eq=False)
+class Design:
+    variables: tuple[Variable, ...]
+    products: tuple[Product, ...]
+    names: tuple[str, ...]
+
+    @classmethod
+    def learn(cls, fixed: str, rows: Rows) -> tuple["Design", np.ndarray]:
+        """The design of `fixed` and its matrix (columns, rows). `rows` must have no missing value."""
+        learned = [_learn_variable(text, rows) for text in abstract(fixed)[1]]
+        variables = tuple(variable for variable, _ in learned)
+        spans = products(fixed, tuple(variable.levels is not None for variable in variables))
+        labels = [[variables[index].names(reduced) for index, reduced in product] for product in spans]
+        widths = [math.prod(map(len, factors)) for factors in labels]
+        if sum(widths) > MAX_COLUMNS or sum(widths) * len(rows) > MAX_CELLS:
+            widest = ":".join(variables[index].text for index, _ in spans[np.argmax(widths)])
+            raise InputError(
+                f"The terms make {sum(widths):,} columns of {len(rows):,} rows, past the limit of "
+                f"{MAX_COLUMNS:,} columns or {MAX_CELLS:,} cells. '{widest}' alone makes {max(widths):,}."
+            )
+        names = tuple(
+            ":".join(choice) or INTERCEPT for factors in labels for choice in _combinations(factors)
+        )
+        design = cls(variables, spans, names)
+        return design, design._assemble([values for _, values in learned], len(rows))
+
+    @property
+    def readers(self) -> dict[str, Reader]:
+        """The data columns used, and how each is read."""
+        return {name: reader for variable in self.variables for name, reader in variable.readers.items()}
+
+    def matrix(self, rows: Rows) -> np.ndarray:
+        """The matrix (columns, rows) for other rows. A level that was not learnt is an error."""
+        return self._assemble([variable.values(rows) for variable in self.variables], len(rows))
+
+    def _assemble(self, values: list[np.ndarray], row_count: int) -> np.ndarray:
+        matrix = np.empty((len(self.names), row_count))
+        targets = iter(matrix)
+        for product in self.products:
+            factors = [self.variables[index].coded(values[index], reduced) for index, reduced in product]
+            for choice in _combinations(factors):
+                target = next(targets)
+                target[:] = choice[0] if choice else 1.0
+                for column in choice[1:]:
+                    target *= column
+        return matrix
+
+
+def _combinations(factors: list[Any]) -> list[tuple[Any, ...]]:
+    """One item of each factor in every way, the first factor varying fastest as in R."""
+    return [choice[::-1] for choice in itertools.product(*factors[::-1])]

@@ -1,0 +1,61 @@
+"""The rows of a table that a model uses, which remember where they stood in it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from zinflate.data import columns
+
+Values = np.ndarray | pd.Categorical
+# How a column is read: columns.numbers, columns.covariate or columns.labels.
+Reader = Callable[[pd.DataFrame, str], Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Columns are read from the whole `frame`, so that an error names the user's row."""
+
+    frame: pd.DataFrame
+    positions: np.ndarray | None = None
+    replaced: Mapping[str, Values] = field(default_factory=dict)
+    _read: dict[tuple[str, Reader], Values] = field(default_factory=dict, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.frame if self.positions is None else self.positions)
+
+    def get(self, name: str, reader: Reader = columns.covariate) -> Any:
+        if name in self.replaced:
+            return reader(pd.DataFrame({name: self.replaced[name]}), name)
+        if (name, reader) not in self._read:
+            self._read[name, reader] = reader(self.frame, name)
+        values = self._read[name, reader]
+        return values if self.positions is None else values[self.positions]
+
+    def missing(self, readers: Mapping[str, Reader]) -> np.ndarray:
+        """Which rows lack a value in any of the columns."""
+        absent = np.zeros(len(self), bool)
+        for name, reader in readers.items():
+            values = self.get(name, reader)
+            absent |= np.isnan(values) if isinstance(values, np.ndarray) else values.codes < 0
+        return absent
+
+    def where(self, keep: np.ndarray) -> "Rows":
+        """The rows that a mask, a slice or an array of indices selects."""
+        if isinstance(keep, np.ndarray) and keep.dtype == bool and keep.all():
+            return self
+        replaced = {name: values[keep] for name, values in self.replaced.items()}
+        return Rows(self.frame, self.index()[keep], replaced, self._read)
+
+    def replace(self, name: str, values: Values) -> "Rows":
+        """The same rows, had the column held `values`."""
+        return Rows(self.frame, self.positions, {**self.replaced, name: values}, self._read)
+
+    def index(self) -> np.ndarray:
+        return np.arange(len(self.frame)) if self.positions is None else self.positions
+
+    def first(self, marked: np.ndarray) -> str:
+        """'row 37' for the first marked row, counted from 1 in the user's table."""
+        return f"row {self.index()[marked.argmax()] + 1}"
