@@ -26,6 +26,8 @@ def plain(name: object) -> str:
 def find(frame: pd.DataFrame, name: Hashable) -> pd.Series:
     """The column called `name`, or else the only one that differs from it in case or outer spaces."""
     if name not in frame.columns:
+        if name is not None and name in frame.index.names:
+            return frame.index.get_level_values(name).to_series(index=frame.index)
         alike = [column for column in frame.columns if plain(column) == plain(name)]
         if not alike:
             raise InputError(f"The data have no column '{name}'.{_hint(frame, name)}")
@@ -179,7 +181,7 @@ def _refuse_numbers_as_groups(column: pd.Series, groups: pd.Categorical) -> None
         return
     as_groups = f"If its values are groups, write factor({column.name})."
     if all(level.isdigit() for level in levels):
-        if len(levels) <= _MOST_CODES or not numeric.all():
+        if len(levels) <= _MOST_CODES:
             return
     elif 2 * numeric.sum() <= len(levels) and numeric[groups.codes[groups.codes >= 0]].mean() < 0.5:
         return

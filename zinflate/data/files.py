@@ -1,24 +1,133 @@
-"""Read a table from wherever the user has it."""
+"""Read a table from wherever the user has it. A reader's library is imported only when it is needed."""
 
+import bz2
+import gzip
+import lzma
 import os
+import zlib
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from zinflate.errors import InputError, suggestion
 
 Source = pd.DataFrame | str | os.PathLike[str]
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
+MAX_BYTES = 2 * 10**9
+MAX_CELLS = 10**9
+_BEYOND = "Keep only the columns you need, or load it yourself and pass the DataFrame."
 
 
 def read(data: Source) -> pd.DataFrame:
+    """The table in `data`: a DataFrame (returned as it is), a file's path, or "example:NAME".
+
+    The extension names the format. `"book.xlsx#NAME"` picks a sheet of a workbook.
+    """
     if isinstance(data, pd.DataFrame):
         return data
-    if isinstance(data, str) and data.startswith("example:"):
-        name, known = data.removeprefix("example:"), sorted(path.stem for path in EXAMPLES.glob("*.csv"))
-        if name not in known:
-            raise InputError(f"No example '{name}'; there are {', '.join(known)}.{suggestion(name, known)}")
-        data = EXAMPLES / f"{name}.csv"
-    if not Path(data).is_file():
-        raise InputError(f"There is no file '{data}'.")
-    return pd.read_csv(Path(data))
+    if not isinstance(data, str | os.PathLike):
+        raise InputError(
+            f"data must be a pandas DataFrame, a path or 'example:NAME', not a {type(data).__name__}."
+        )
+    path, reader = _locate(os.fspath(data))
+    try:
+        _check_size(path.stat().st_size)
+        table = reader(path)
+    except (InputError, OSError, EOFError, lzma.LZMAError, zlib.error) as error:
+        cause = str(getattr(error, "strerror", None) or error).rstrip(".")
+        raise InputError(f"Cannot read '{data}': {cause}{'' if cause.endswith('?') else '.'}") from None
+    if table.empty:
+        raise InputError(f"'{data}' has no rows of data.")
+    return table
+
+
+def _locate(name: str) -> tuple[Path, Callable[[Path], pd.DataFrame]]:
+    if name.startswith("example:"):
+        example, known = name.removeprefix("example:"), sorted(path.stem for path in EXAMPLES.glob("*.csv"))
+        if example not in known:
+            raise InputError(
+                f"There is no example '{example}'.{suggestion(example, known)} "
+                f"The examples are: {', '.join(known)}."
+            )
+        return EXAMPLES / f"{example}.csv", _delimited
+    path = Path(os.path.expanduser(name))
+    if os.path.isdir(path):
+        raise InputError(f"'{name}' is a folder, not a data file.")
+    if os.path.exists(path):
+        return path, _READERS.get(path.suffix.lower(), _delimited)
+    book, _, sheet = str(path).rpartition("#")
+    if os.path.isfile(book) and _READERS.get(Path(book).suffix.lower()) is _workbook:
+        return Path(book), partial(_workbook, sheet=sheet)
+    beside = os.listdir(path.parent) if os.path.isdir(path.parent) and os.access(path.parent, os.R_OK) else []
+    raise InputError(f"There is no file '{name}'.{suggestion(path.name, beside)}")
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise InputError(f"it holds more than {MAX_BYTES / 1e9:g} GB. {_BEYOND}")
+
+
+def _delimited(path: Path, opener: Callable[..., Any] = open) -> pd.DataFrame:
+    from zinflate.data.delimited import parse
+
+    # In pieces, so that a compressed file is refused before it has filled the memory.
+    content = bytearray()
+    with opener(path, "rb") as stream:
+        while piece := stream.read(1 << 22):
+            content += piece
+            _check_size(len(content))
+    return parse(content)
+
+
+def _workbook(path: Path, sheet: str | None = None) -> pd.DataFrame:
+    from zinflate.data.workbook import parse
+
+    return parse(path, sheet)
+
+
+def _parquet(path: Path) -> pd.DataFrame:
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        with path.open("rb") as stream:
+            file = pyarrow.parquet.ParquetFile(stream)
+            if file.metadata.num_rows * file.metadata.num_columns > MAX_CELLS:
+                raise InputError(f"it holds more than {MAX_CELLS:,} cells. {_BEYOND}")
+            table = file.read().to_pandas()
+    except pyarrow.ArrowException as error:
+        raise InputError(f"it is damaged, or not a Parquet file ({error})") from None
+    named = [name for name in table.index.names if name is not None and name not in table.columns]
+    return (table.reset_index(named) if named else table).reset_index(drop=True)
+
+
+def _statistical(function: str, path: Path) -> pd.DataFrame:
+    """SAS, Stata and SPSS files, with codes left as numbers and declared missing values as missing."""
+    import pyreadstat
+
+    try:
+        return getattr(pyreadstat, function)(str(path))[0]
+    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError, OverflowError) as error:
+        raise InputError(f"it is damaged, or not a {path.suffix} file ({error})") from None
+
+
+def _unsupported(path: Path) -> pd.DataFrame:
+    raise InputError(f"{path.suffix} files are not supported. Save the table as CSV or Parquet.")
+
+
+_READERS: dict[str, Callable[[Path], pd.DataFrame]] = {
+    ".gz": partial(_delimited, opener=gzip.open),
+    ".bz2": partial(_delimited, opener=bz2.open),
+    ".xz": partial(_delimited, opener=lzma.open),
+    **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], _workbook),
+    **dict.fromkeys([".parquet", ".pq"], _parquet),
+    ".sas7bdat": partial(_statistical, "read_sas7bdat"),
+    ".xpt": partial(_statistical, "read_xport"),
+    ".dta": partial(_statistical, "read_dta"),
+    **dict.fromkeys([".sav", ".zsav"], partial(_statistical, "read_sav")),
+    **dict.fromkeys([".rds", ".rda", ".rdata", ".pkl", ".pickle", ".json", ".jsonl", ".zip"], _unsupported),
+}

@@ -1,0 +1,55 @@
+"""Spreadsheets, read by the same rules as text files."""
+
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+from zinflate.data.cells import typed_table
+from zinflate.data.header import SAMPLE_ROWS, filled, find_header, lacks_names
+from zinflate.errors import InputError, check_choice
+
+
+def parse(path: Path, sheet: str | None) -> pd.DataFrame:
+    """The named sheet, or else the first visible one that holds a table."""
+    try:
+        with CalamineWorkbook.from_path(path) as book:
+            if sheet is not None:
+                check_choice("the sheet", sheet, book.sheet_names)
+            sheets = {name: book.get_sheet_by_name(name).to_python() for name in _candidates(book, sheet)}
+    except CalamineError as error:
+        raise InputError(f"it is damaged, locked or not a {path.suffix} file ({error})") from None
+    tables = {name: table for name, rows in sheets.items() if (table := _below_title(rows))}
+    if not tables:
+        raise InputError("it has no table under a row of column names.")
+    # A single column is more likely a page of notes.
+    first = next((name for name, (names, _) in tables.items() if filled(names) > 1), next(iter(tables)))
+    names, rows = tables.pop(first)
+    for other, (other_names, _) in tables.items():
+        if 2 * filled(list(set(names) & set(other_names))) > filled(names):
+            raise InputError(
+                f"its sheets '{first}' and '{other}' have columns in common. "
+                f"Name the one to read, as in '{path.name}#{first}'."
+            )
+    columns = [pa.chunked_array([list(map(_text, cells))], pa.string()) for cells in zip(*rows, strict=True)]
+    return typed_table(names, columns, usual_mark=".")
+
+
+def _candidates(book: CalamineWorkbook, sheet: str | None) -> list[str]:
+    if sheet is not None:
+        return [sheet]
+    shown = (SheetTypeEnum.WorkSheet, SheetVisibleEnum.Visible)
+    return [about.name for about in book.sheets_metadata if (about.typ, about.visible) == shown]
+
+
+def _below_title(rows: list[list]) -> tuple[list[str], list[list]] | None:
+    sample = [list(map(_text, row)) for row in rows[:SAMPLE_ROWS]]
+    position = find_header(sample)
+    if position is None or lacks_names(sample[position]) or position + 1 == len(rows):
+        return None
+    return sample[position], rows[position + 1 :]
+
+
+def _text(cell: object) -> str:
+    return repr(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
