@@ -1,0 +1,1 @@
+"""Timeline Followback: from daily calendars to one row for each subject and period."""

@@ -1,0 +1,104 @@
+"""What a calendar's cell says: use, no use, or nothing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from zinflate.data.columns import as_numbers, distinct, first_row
+from zinflate.errors import InputError
+
+NO_USE, USE, UNREPORTED, BLANK = range(4)
+
+# REDCap's missing-data codes and CDISC's terms, which can mean nothing else.
+UNREPORTED_WORDS = ["NI", "UNK", "NASK", "ASKU", "NAV", "MSK", "NAVU", "INV", "NA", "N/A", "U", "UNKNOWN"]
+UNREPORTED_WORDS += ["NOT DONE", "MISSING", "REFUSED"]
+_ANSWERS = dict.fromkeys(["N", "NO", "FALSE"], NO_USE) | dict.fromkeys(["Y", "YES", "TRUE"], USE)
+_LIKELY_CODES = [77, 88, 97, 98, 99] + [
+    code
+    for nines in (999, 9999, 99999)
+    for code in (nines // 9 * 7, nines // 9 * 8, nines - 2, nines - 1, nines)
+]
+
+
+class Answers(NamedTuple):
+    states: np.ndarray  # int8: NO_USE, USE, UNREPORTED or BLANK
+    amounts: np.ndarray  # NaN where no amount is known
+
+
+@dataclass(frozen=True)
+class Coding:
+    """How the user's calendars write an unreported day, and the largest amount that is real."""
+
+    missing: Sequence[str | float] = ()
+    max_amount: float | None = None
+
+    def answers(self, columns: list[pd.Series]) -> Answers:
+        """The cells of one substance's `columns`, one column after another."""
+        parts = [self._column(column) for column in columns]
+        answers = Answers(*map(np.concatenate, zip(*parts, strict=True))) if parts[1:] else parts[0]
+        self._refuse_codes(answers.amounts, columns)
+        return answers
+
+    def _column(self, column: pd.Series) -> Answers:
+        codes, seen = distinct(column)
+        words = pd.Series(seen.astype(str)).str.strip().str.upper()
+        declared = pd.Series([str(code).strip().upper() for code in self.missing], dtype=object)
+        states = words.map(_ANSWERS | dict.fromkeys([*UNREPORTED_WORDS, *declared], UNREPORTED) | {"": BLANK})
+        numeric = states.isna().to_numpy()
+        amounts = np.where(states == NO_USE, 0.0, np.nan)
+        try:
+            amounts[numeric] = as_numbers(pd.Series(seen[numeric]))
+        except InputError:
+            self._refuse_text(column, np.append(numeric, False)[codes])
+        amounts[np.isin(amounts, pd.to_numeric(declared, errors="coerce"))] = np.nan
+        counted = np.where(np.isnan(amounts), UNREPORTED, amounts > 0)
+        if not numeric.any():
+            amounts[:] = np.nan
+        states = np.append(np.where(numeric, counted, states), BLANK).astype(np.int8)
+        return Answers(states[codes], np.append(amounts, np.nan)[codes])
+
+    @staticmethod
+    def _refuse_text(column: pd.Series, numeric: np.ndarray) -> None:
+        try:
+            as_numbers(column.where(numeric))
+        except InputError as error:
+            raise InputError(f"{error} If it marks an unreported day, add it to `missing`.") from None
+
+    def _refuse_codes(self, amounts: np.ndarray, columns: list[pd.Series]) -> None:
+        if not (amounts != 0).any() or np.isnan(top := np.fmax.reduce(amounts)):
+            return
+        if np.fmin.reduce(amounts) < 0:
+            wrong, remedy = amounts < 0, "an amount cannot be negative"
+        elif self.max_amount is not None:
+            wrong, remedy = (
+                amounts > self.max_amount,
+                f"otherwise it is above `max_amount` ({self.max_amount:g})",
+            )
+        elif top in _LIKELY_CODES or (top == 9 and not ((amounts > 1) & (amounts < 9)).any()):
+            wrong, remedy = (
+                amounts == top,
+                "if it is a real amount, give the largest real one as `max_amount`",
+            )
+        else:
+            return
+        if wrong.any():
+            position, row = divmod(first_row(wrong) - 1, len(columns[0]))
+            raise InputError(
+                f"Column '{columns[position].name}' has {amounts[wrong][0]:g} in row {row + 1}. "
+                f"If it marks an unreported day, add it to `missing`; {remedy}."
+            )
+
+
+def with_occurrence(doses: Answers, occurred: Answers, names: tuple[object, object]) -> Answers:
+    """Join a column of amounts to a yes-or-no column of use, as CDISC's SUDOSE to SUOCCUR."""
+    answered = occurred.states <= USE
+    contrary = answered & (doses.states <= USE) & (doses.states != occurred.states)
+    if contrary.any():
+        raise InputError(
+            f"Columns '{names[0]}' and '{names[1]}' disagree about use in row {first_row(contrary)}."
+        )
+    states = np.where(answered, occurred.states, np.minimum(doses.states, UNREPORTED))
+    return Answers(states, doses.amounts)

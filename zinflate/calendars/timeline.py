@@ -1,0 +1,175 @@
+"""When each row of a calendar happened, in days since the subject's day 0."""
+
+import logging
+import re
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from zinflate.calendars import names
+from zinflate.calendars.dates import Times, as_date, read_times
+from zinflate.calendars.roster import Roster, Sheet
+from zinflate.data.columns import find, first_row, plain
+from zinflate.errors import InputError
+
+log = logging.getLogger(__package__)
+
+# A limit of a range of days: a day, or a column such as "rand_day" or "rand_day+1", or None for no limit.
+Bound = int | str | None
+_LATEST_FIRST_DAY = 3650  # day numbers that start later than this are a program's serial dates
+
+
+@dataclass
+class Timeline:
+    roster: Roster
+    name: str | None  # of the time column; a wide layout may have none
+    times: Times
+    date_order: str | None
+    origin: np.ndarray  # each person's day 0, on the time column's scale
+    columns: set[object] = field(default_factory=set)  # that have been read as times
+
+    @property
+    def days(self) -> np.ndarray:
+        """Each row's day; NaN without a time, a known subject or a day 0."""
+        return self.times.days - np.append(self.origin, np.nan)[self.roster.calendar.person]
+
+    def describe(self, person: int, day: int) -> str:
+        when = f"{as_date(self.origin[person] + day)} (day {day})" if self.times.dated else f"day {day}"
+        return f"subject '{self.roster.ids[person]}' on {when}"
+
+    def bound(self, bound: Bound, default: float) -> np.ndarray:
+        """A range's limit for each person; NaN where their column is empty."""
+        text = "" if bound is None else str(bound).strip()
+        if not text or re.fullmatch(r"[-+]?\d+", text):
+            return np.full(len(self.origin), float(text or default))
+        shifted = re.fullmatch(r"(.+?)\s*([-+])\s*(\d+)", text)
+        name, shift = (shifted[1], int(shifted[2] + shifted[3])) if shifted else (text, 0)
+        return self.per_person(name) - self.origin + shift
+
+    def per_person(self, name: str) -> np.ndarray:
+        sheet, column = self.roster.locate(name)
+        days = pd.Series(self._on_scale(sheet, column), name=column.name)
+        return self.roster.per_person(sheet, days).to_numpy()
+
+    def windows(self, first: str, last: str) -> pd.DataFrame:
+        """The spans of reported days, with columns person, first and last."""
+        sheet, opening = self.roster.locate(first)
+        ends = [self._on_scale(sheet, column) for column in (opening, find(sheet.frame, last))]
+        wrong = (ends[0] > ends[1]) | (np.isnan(ends[0]) != np.isnan(ends[1]))
+        if wrong.any():
+            raise InputError(
+                f"The window from '{first}' to '{last}' in row {first_row(wrong)} lacks an end, "
+                "or ends before it starts."
+            )
+        origin = np.append(self.origin, np.nan)[sheet.person]
+        spans = pd.DataFrame({"person": sheet.person, "first": ends[0] - origin, "last": ends[1] - origin})
+        return spans.dropna().drop_duplicates().astype(np.int64)
+
+    def _on_scale(self, sheet: Sheet, column: pd.Series) -> np.ndarray:
+        # Two files may order their dates differently, but two columns of one file will not.
+        shown = self.times.order if sheet is self.roster.calendar else None
+        times = read_times(column, shown or self.date_order)
+        if times.dated != self.times.dated and not np.isnan(times.days).all():
+            kinds = ("dates", "day numbers") if times.dated else ("day numbers", "dates")
+            raise InputError(f"Column '{column.name}' holds {kinds[0]}, but the calendar has {kinds[1]}.")
+        self.columns.add(column.name)
+        return times.days
+
+
+def usual_day0(roster: Roster) -> str | None:
+    for sheet in roster.sheets:
+        # In a run such as day0, day1, ... the name is a day's, not the day of origin.
+        run = [
+            name
+            for pattern in names.numbered_families(sheet.frame)
+            if pattern.startswith("day")
+            for name in names.numbered_columns(sheet.frame, pattern).values()
+        ]
+        if name := names.choose(sheet.frame, "day0", None, names.usual(sheet.frame, "day0", run)):
+            return name
+    return None
+
+
+def build_timeline(
+    roster: Roster,
+    time: str | None,
+    day0: int | str | None,
+    date_order: str | None,
+    numbers: list[int],
+    needs_day0: bool,
+) -> Timeline:
+    """`numbers` are those of a wide layout's columns."""
+    frame = roster.calendar.frame
+    origin = usual_day0(roster) if day0 is None else str(day0).strip()
+    taken = [name for name in frame.columns if plain(name) == plain(origin)]
+    dates, counts = names.usual(frame, "date", taken), names.usual(frame, "day", taken)
+    if numbers:
+        counts = [name for name in counts if not re.search(r"\d", name)]
+    by_column = origin is not None and not re.fullmatch(r"[-+]?\d+|first", origin)
+    name = names.choose(frame, "time", time, (dates or counts) if by_column else (counts or dates))
+    if name is None and numbers:
+        times = Times(np.zeros(len(frame)), dated=False)
+    else:
+        times = read_times(find(frame, names.required(frame, "time", name)), date_order)
+    if day0 is None and not times.dated and names.identifier(origin) not in ("day0", "day_0"):
+        origin = None  # numbered days have a day 0 of their own
+    timeline = Timeline(roster, name, times, date_order, np.zeros(len(roster.ids)), {name})
+    if origin is None:
+        absolute = times.dated or np.fmin.reduce(times.days) > _LATEST_FIRST_DAY
+        if needs_day0 and (absolute or (name is None and numbers[0] > 0)):
+            raise _day0_error(name, numbers)
+        origin = "first" if absolute else "0"
+    timeline.origin = _origin(timeline, origin, numbers)
+    log.info("Day 0 is %s.", "each subject's first time" if origin == "first" else f"at {origin}")
+    return timeline
+
+
+def _origin(timeline: Timeline, origin: str, numbers: list[int]) -> np.ndarray:
+    roster = timeline.roster
+    if re.fullmatch(r"[-+]?\d+", origin):
+        if timeline.times.dated:
+            raise _day0_error(timeline.name, numbers)
+        return np.full(len(roster.ids), float(origin))
+    if origin == "first":
+        earliest = np.full(len(roster.ids) + 1, np.inf)
+        known = ~np.isnan(timeline.times.days)
+        np.minimum.at(earliest, roster.calendar.person[known], timeline.times.days[known])
+        days = np.where(np.isinf(earliest), np.nan, earliest)[:-1] + (0 if timeline.name else numbers[0])
+    else:
+        days = timeline.per_person(origin)
+    if np.isnan(days).any():
+        lacking = roster.ids[np.isnan(days)]
+        log.warning("Left out %s subject(s) without a day 0: %s.", len(lacking), names.listed(lacking, 5))
+    return days
+
+
+def _day0_error(time: str | None, numbers: list[int]) -> InputError:
+    if time is None:
+        return InputError(
+            f"The day columns are numbered {numbers[0]} to {numbers[-1]}. "
+            "Give `day0`, the number of the column that is day 0."
+        )
+    return InputError(
+        f"Column '{time}' holds dates, so periods need a day 0. Give `day0`: a column of dates in the "
+        f"calendar or in `subjects`, or 'first' for each subject's earliest '{time}'."
+    )
+
+
+def column_shifts(timeline: Timeline, numbers: list[int], counting: str | None) -> tuple[int, int]:
+    """(a, b) such that the column numbered k is `a + b * k` days after its row's time."""
+    if timeline.name is None or not numbers:
+        return 0, 1
+    if counting is None:
+        word = names.identifier(timeline.name)
+        back, forward = re.search("visit|interview|assess", word), re.search("start|first|begin", word)
+        if bool(back) == bool(forward):
+            raise InputError(
+                f"Do the day columns count back from '{timeline.name}' (number 1 is the day before), or "
+                "forward (the first is that day)? Give `counting` as 'back' or 'forward'."
+            )
+        counting = "back" if back else "forward"
+    if numbers[0] < 0:
+        return 0, 1
+    log.info("The day columns count %s from '%s'.", counting, timeline.name)
+    return (0, -1) if counting == "back" else (-numbers[0], 1)
