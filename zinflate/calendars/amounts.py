@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -32,7 +33,7 @@ class Answers(NamedTuple):
 class Coding:
     """How the user's calendars write an unreported day, and the largest amount that is real."""
 
-    missing: Sequence[str | float] = ()
+    missing: Sequence[str] = ()
     max_amount: float | None = None
 
     def answers(self, columns: list[pd.Series]) -> Answers:
@@ -43,22 +44,30 @@ class Coding:
         return answers
 
     def _column(self, column: pd.Series) -> Answers:
+        if column.dtype.kind in "iuf":
+            return self._numbers(as_numbers(column))
         codes, seen = distinct(column)
-        words = pd.Series(seen.astype(str)).str.strip().str.upper()
-        declared = pd.Series([str(code).strip().upper() for code in self.missing], dtype=object)
-        states = words.map(_ANSWERS | dict.fromkeys([*UNREPORTED_WORDS, *declared], UNREPORTED) | {"": BLANK})
-        numeric = states.isna().to_numpy()
-        amounts = np.where(states == NO_USE, 0.0, np.nan)
+        unreported = [*UNREPORTED_WORDS, *(code.upper() for code in self.missing)]
+        meanings = _ANSWERS | dict.fromkeys(unreported, UNREPORTED) | {"": BLANK}
+        states = np.array([meanings.get(str(word).strip().upper(), -1) for word in seen] + [BLANK], np.int8)
+        numeric = states < 0
+        amounts = np.where((states == NO_USE) & numeric.any(), 0.0, np.nan)
         try:
-            amounts[numeric] = as_numbers(pd.Series(seen[numeric]))
+            states[numeric], amounts[numeric] = self._numbers(as_numbers(pd.Series(seen[numeric[:-1]])))
         except InputError:
-            self._refuse_text(column, np.append(numeric, False)[codes])
-        amounts[np.isin(amounts, pd.to_numeric(declared, errors="coerce"))] = np.nan
-        counted = np.where(np.isnan(amounts), UNREPORTED, amounts > 0)
-        if not numeric.any():
-            amounts[:] = np.nan
-        states = np.append(np.where(numeric, counted, states), BLANK).astype(np.int8)
-        return Answers(states[codes], np.append(amounts, np.nan)[codes])
+            self._refuse_text(column, numeric[codes])
+        return Answers(states[codes], amounts[codes])
+
+    def _numbers(self, values: np.ndarray) -> Answers:
+        states = (values > 0).astype(np.int8)
+        states[np.isnan(values)] = BLANK
+        for code in self._codes:
+            states[values == code] = UNREPORTED
+        return Answers(states, np.where(states == UNREPORTED, np.nan, values) if self._codes else values)
+
+    @cached_property
+    def _codes(self) -> list[float]:
+        return pd.to_numeric(pd.Series(self.missing, dtype=object), errors="coerce").dropna().tolist()
 
     @staticmethod
     def _refuse_text(column: pd.Series, numeric: np.ndarray) -> None:
@@ -68,8 +77,7 @@ class Coding:
             raise InputError(f"{error} If it marks an unreported day, add it to `missing`.") from None
 
     def _refuse_codes(self, amounts: np.ndarray, columns: list[pd.Series]) -> None:
-        if not (amounts != 0).any() or np.isnan(top := np.fmax.reduce(amounts)):
-            return
+        top = np.fmax.reduce(amounts)
         if np.fmin.reduce(amounts) < 0:
             wrong, remedy = amounts < 0, "an amount cannot be negative"
         elif self.max_amount is not None:

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +15,11 @@ from zinflate.calendars import names, periods
 from zinflate.calendars.amounts import Coding
 from zinflate.calendars.dates import ORDERS
 from zinflate.calendars.entries import UNNAMED, Contents, read_contents
-from zinflate.calendars.grid import LONGEST_CALENDAR, Grid, Track
-from zinflate.calendars.plot import PLOT_FORMATS, calendar_plot, write_plot, write_report
-from zinflate.calendars.roster import Roster, build_roster
+from zinflate.calendars.grid import LONGEST_CALENDAR
+from zinflate.calendars.placement import lay_out
+from zinflate.calendars.plot import PLOT_FORMATS, calendar_plot, methods_text, write_plot, write_report
+from zinflate.calendars.roster import build_roster
+from zinflate.calendars.table import build_table
 from zinflate.calendars.timeline import Bound, Timeline, build_timeline, column_shifts
 from zinflate.calendars.tracks import (
     CONFLICTS,
@@ -24,7 +27,6 @@ from zinflate.calendars.tracks import (
     daily_tracks,
     event_tracks,
     infer_layout,
-    lay_out,
     union,
 )
 from zinflate.data.files import Source, read
@@ -106,7 +108,7 @@ def tlfb(
     coding = Coding(_split(missing) or (), max_amount)
     contents = read_contents(frame, _split(amount), used, substance, coding, [roster.calendar.subject, time])
     needs_day0 = any(value is not None for value in (length, days, baseline))
-    timeline = build_timeline(roster, time, day0, date_order, contents.numbers, needs_day0)
+    timeline = build_timeline(roster, time, day0, date_order, contents, needs_day0)
     placement = lay_out(
         timeline,
         contents.numbers,
@@ -123,6 +125,7 @@ def tlfb(
     if layout == "events":
         tracks = event_tracks(placement, contents, needed)
     else:
+        needed = {name: entries.joined(contents.idle) for name, entries in needed.items()}
         # Columns that only look like windows, such as a treatment's start and end, must not cut a diary.
         tracks = daily_tracks(placement if window else replace(placement, window=None), needed, conflicts)
     grid = placement.grid
@@ -133,7 +136,7 @@ def tlfb(
     counted = _range(timeline, "days", days)
     base = None if baseline is None else _range(timeline, "baseline", baseline)
     carried = roster.covariates(_split(covariates), timeline.columns)
-    table = _table(roster, grid, tracks, counted, base, str(period), length, carried)
+    table = build_table(roster, grid, tracks, counted, base, str(period), length, carried)
     if plot or report:
         if base is not None:
             counted = np.minimum(counted[0], base[0]), np.maximum(counted[1], base[1])
@@ -141,7 +144,7 @@ def tlfb(
         if plot:
             write_plot(picture.figure, plot)
         if report:
-            write_report(report, grid, tracks, counted, picture, _methods(table, layout, length, members))
+            write_report(report, grid, tracks, counted, picture, methods_text(table, layout, length, members))
     return table
 
 
@@ -184,7 +187,7 @@ def _windows(timeline: Timeline, window: list[str] | None) -> pd.DataFrame | Non
 def _refuse_unread_amounts(contents: Contents, timeline: Timeline, covariates: list[str]) -> None:
     """Without amounts every row counts as use, which is wrong if an unrecognised column says otherwise."""
     calendar = timeline.roster.calendar
-    if len(contents.columns) > (contents.idle_rows is not None):
+    if len(contents.columns) > (contents.idle is not None):
         return
     known = {calendar.subject, *contents.columns, *timeline.columns, *covariates}
     if others := [name for name in calendar.frame.columns if name not in known]:
@@ -214,72 +217,19 @@ def _substances(
             raise InputError(f"The union '{name}' needs a name of its own and at least one substance.")
     if not kept and not members:
         raise InputError("There is no substance to count.")
+    counted = sorted(set(kept).union(*members.values()))
+    for other in sorted(set(contents.entries).difference(counted)):
+        # Left out, a misspelling's days of use would count as days without.
+        alike = get_close_matches(other, counted, n=1, cutoff=0.9)
+        if alike and not any(map(str.isdigit, other)):
+            raise InputError(
+                f"'{other}' in row {contents.entries[other].rows[0] + 1} may be a misspelling of "
+                f"'{alike[0]}'. Correct it, or add it to `keep` if it is another substance."
+            )
     return kept, members
-
-
-def _table(
-    roster: Roster,
-    grid: Grid,
-    tracks: dict[str, Track],
-    days: periods.Range,
-    baseline: periods.Range | None,
-    period: str,
-    length: int | None,
-    covariates: list[pd.Series],
-) -> pd.DataFrame:
-    counts = periods.tally(grid, tracks, days, length)
-    rows = np.flatnonzero(counts.observed)
-    parts = {"": (counts, rows)}
-    if baseline is not None:
-        before = periods.tally(grid, tracks, baseline, None)
-        rows = rows[before.observed[counts.person[rows]]]
-        parts = {"": (counts, rows), "base_": (before, counts.person[rows])}
-    person = counts.person[rows]
-    absent = roster.ids[np.bincount(person, minlength=len(roster.ids)) == 0]
-    where = "the days counted" + (", or none in the baseline" if baseline else "")
-    if not len(rows):
-        raise InputError(f"No subject is left: each has no report in {where}.")
-    if len(absent):
-        log.warning("%s subject(s) have no report in %s: %s.", len(absent), where, names.listed(absent, 5))
-
-    columns = [pd.Series(roster.ids[person], name=roster.calendar.subject)]
-    if length is not None:
-        columns.append(pd.Series(counts.period[rows], name=period if period in _LENGTHS else "period"))
-        if columns[-1].min() < 0 <= columns[-1].max() and "post" not in (c.name for c in covariates):
-            columns.append((columns[-1] >= 0).astype(np.int64).rename("post"))
-    shared_days = all(periods.reported_alike(*part) for part in parts.values())
-    if not shared_days:
-        log.warning("The substances were reported on different days, so each has a '_reported' column.")
-    for prefix, part in parts.items():
-        columns += periods.columns(*part, shared_days, prefix)
-    columns += [pd.Series(covariate.array[person], name=covariate.name) for covariate in covariates]
-    table = pd.concat(columns, axis=1)
-    if not table.columns.is_unique:
-        raise InputError(
-            f"Two columns of the result would be called '{table.columns[table.columns.duplicated()][0]}'. "
-            "Rename one, or choose among them with `keep` and `covariates`."
-        )
-    return table
 
 
 def _reading(contents: Contents, timeline: Timeline, layout: str) -> str:
     columns = [timeline.roster.calendar.subject, *filter(None, [timeline.name]), *contents.columns]
     kind = "daily reports" if layout == "days" else "a list of uses"
     return f"{kind} from the columns {names.listed(columns, 6)}"
-
-
-def _methods(table: pd.DataFrame, layout: str, length: int | None, unions: dict[str, list[str]]) -> str:
-    sentences = [
-        f"The calendars of {table.iloc[:, 0].nunique():,} subjects were summed "
-        + (
-            f"in periods of {length} days, one of which starts on day 0."
-            if length
-            else "over all their days."
-        ),
-        "A day reported more than once was counted once."
-        if layout == "days"
-        else "A reported day with no use listed was counted as a day without use.",
-        "Unreported days were left out of every count, and so were periods without a reported day.",
-        *(f"A day of {name} is one with any of {', '.join(group)}." for name, group in unions.items()),
-    ]
-    return " ".join(sentences)

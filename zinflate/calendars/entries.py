@@ -22,13 +22,18 @@ _NOTHING_USED = ["", "none", "no_use", "abstinent"]
 
 class Entries(NamedTuple):
     rows: np.ndarray
-    states: np.ndarray  # NO_USE, USE or UNREPORTED
+    states: np.ndarray  # NO_USE, USE, UNREPORTED, or BLANK for a substance named without an amount
     amounts: np.ndarray | None = None
     numbers: np.ndarray | None = None  # in a wide layout, the number of each entry's column
 
     def take(self, which: np.ndarray) -> "Entries":
-        rows, states, *others = self
-        return Entries(rows[which], states[which], *(a if a is None else a[which] for a in others))
+        return self._make(part if part is None else part[which] for part in self)
+
+    def joined(self, other: "Entries | None") -> "Entries":
+        if other is None or not len(other.rows):
+            return self
+        pairs = zip(self, other, strict=True)
+        return self._make(None if a is None or b is None else np.concatenate([a, b]) for a, b in pairs)
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,7 @@ class Contents:
     entries: dict[str, Entries]
     columns: list[str]  # those that the entries came from
     numbers: list[int] = field(default_factory=list)  # of a wide layout's columns
-    idle_rows: np.ndarray | None = None  # rows that say "nothing used", in a list of substances
+    idle: Entries | None = None  # those that say "nothing used", if a column names the substances
 
 
 def read_contents(
@@ -49,8 +54,7 @@ def read_contents(
 ) -> Contents:
     substance = names.choose(frame, "substance", substance, names.usual(frame, "substance", taken))
     if amount is None:
-        candidates = names.numbered_families(frame) or names.usual(frame, "amount", taken)
-        amount = [] if names.choose(frame, "amount", None, candidates) is None else candidates
+        amount = _usual_amount(frame, taken)
     if len(amount) > 1 and substance is not None:
         raise InputError(f"Give one `amount`, since column '{substance}' already names the substances.")
     if any("*" in name for name in amount):
@@ -63,6 +67,13 @@ def read_contents(
         used = names.choose(frame, "used", used, names.usual(frame, "used", [*taken, *amount]))
         contents = _long(frame, [*amount, *filter(None, [used])], coding, bool(amount), substance)
     return contents if substance is None else _by_substance(frame, contents, substance)
+
+
+def _usual_amount(frame: pd.DataFrame, taken: Collection[object]) -> list[str]:
+    families = names.numbered_families(frame)
+    numbered = {name for family in families for name in names.numbered_columns(frame, family).values()}
+    candidates = families + names.usual(frame, "amount", {*taken, *numbered})
+    return candidates if names.choose(frame, "amount", None, candidates) else []
 
 
 def _named(labels: list[str], entries: list[Entries]) -> dict[str, Entries]:
@@ -122,11 +133,7 @@ def _by_substance(frame: pd.DataFrame, contents: Contents, substance: str) -> Co
     spelled = [_substance_name(label) for label in seen]
     kinds = sorted(set(spelled).difference(_NOTHING_USED))
     lookup = np.append(pd.Index(kinds).get_indexer(spelled), -1).astype(np.min_scalar_type(-len(kinds) - 1))
-    kind = (
-        lookup[codes]
-        if len(everything.rows) == len(codes) and not contents.numbers
-        else lookup[codes[everything.rows]]
-    )
+    kind = lookup[codes][everything.rows]
     order = np.argsort(kind, kind="stable")
     idle, *groups = np.split(order, np.bincount(kind + 1, minlength=len(kinds) + 1).cumsum()[:-1])
     idle_entries = everything.take(idle)
@@ -138,7 +145,11 @@ def _by_substance(frame: pd.DataFrame, contents: Contents, substance: str) -> Co
     reported = (idle_entries.states == NO_USE) | (named & (idle_entries.states != UNREPORTED))
     entries = {name: everything.take(group) for name, group in zip(kinds, groups, strict=True)}
     entries = {name: _in_one_unit(frame, name, part) for name, part in entries.items()}
-    return Contents(entries, [*contents.columns, substance], contents.numbers, idle_entries.rows[reported])
+    nothing = idle_entries.take(reported)
+    nothing = nothing._replace(
+        states=np.full_like(nothing.states, NO_USE), amounts=np.zeros(len(nothing.rows))
+    )
+    return Contents(entries, [*contents.columns, substance], contents.numbers, nothing)
 
 
 def _substance_name(label: object) -> str:

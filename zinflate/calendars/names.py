@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 
 import pandas as pd
 
-from zinflate.data.columns import find
+from zinflate.data.columns import find, plain
 from zinflate.errors import InputError
 
 # For each role, patterns for `identifier(column)`; a later one is tried only if no column fits an earlier.
@@ -30,7 +30,7 @@ _FEWEST_DAY_COLUMNS = 5
 
 def identifier(name: object) -> str:
     """Lower case with underscores, as a formula can use it without backticks."""
-    return re.sub(r"[\W_]+", "_", str(name).lower()).strip("_")
+    return re.sub(r"[\W_]+", "_", plain(name)).strip("_")
 
 
 def usual(frame: pd.DataFrame, role: str, taken: Collection[object] = ()) -> list[str]:

@@ -3,9 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from zinflate.calendars.entries import UNNAMED
 from zinflate.calendars.grid import Grid, Track
 
 Range = tuple[np.ndarray, np.ndarray]  # each person's first and last day; NaN leaves the person out
@@ -45,32 +43,6 @@ def tally(grid: Grid, tracks: dict[str, Track], days: Range, length: int | None)
             if track.amounts is not None
         },
     )
-
-
-def reported_alike(counts: Tally, rows: np.ndarray) -> bool:
-    first, *others = counts.reported.values()
-    return all(days is first or np.array_equal(days[rows], first[rows]) for days in others)
-
-
-def columns(counts: Tally, rows: np.ndarray, shared_days: bool, prefix: str = "") -> list[pd.Series]:
-    """Days reported, days of use and amounts. A substance without a reported day has empty cells."""
-    made = {"days": next(iter(counts.reported.values()))[rows]} if shared_days else {}
-    series = [pd.Series(values, name=prefix + name) for name, values in made.items()]
-    for name, reported in counts.reported.items():
-        made = [("use_days" if name == UNNAMED else name, counts.used[name][rows])]
-        if name in counts.amounts:
-            made.append((f"{name}_amount".lstrip("_"), _tidy(counts.amounts[name][rows])))
-        if not shared_days:
-            series.append(pd.Series(reported[rows], name=f"{prefix}{name}_reported"))
-            made = [(label, _tidy(np.where(reported[rows] > 0, values, np.nan))) for label, values in made]
-        series += [pd.Series(values, name=prefix + label, copy=False) for label, values in made]
-    return series
-
-
-def _tidy(sums: np.ndarray) -> np.ndarray:
-    """Integers if all are whole; otherwise without the error that makes 0.1 + 0.2 differ from 0.3."""
-    rounded = sums.round(10)
-    return rounded.astype(np.int64) if np.all((rounded == rounded.round()) & (rounded < 2**53)) else rounded
 
 
 def _bins(grid: Grid, days: Range, length: int | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

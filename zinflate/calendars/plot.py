@@ -93,3 +93,16 @@ def write_report(
     blocks: list[Block] = [overview, plot, Heading("Methods"), methods]
     with replacing(path) as scratch:
         scratch.write_text(page("Timeline Followback", blocks), encoding="utf-8")
+
+
+def methods_text(table: pd.DataFrame, layout: str, length: int | None, unions: dict[str, list[str]]) -> str:
+    sentences = [
+        f"The calendars of {table.iloc[:, 0].nunique():,} subjects were summed "
+        + (f"in periods of {length} days, one of which starts on day 0." if length else "over one period."),
+        "A day reported more than once was counted once."
+        if layout == "days"
+        else "A reported day with no use listed was counted as a day without use.",
+        "Unreported days were left out of every count, and so were periods without a reported day.",
+        *(f"A day of {name} is one with any of {', '.join(group)}." for name, group in unions.items()),
+    ]
+    return " ".join(sentences)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from zinflate.calendars import names
 from zinflate.calendars.dates import Times, as_date, read_times
+from zinflate.calendars.entries import Contents
 from zinflate.calendars.roster import Roster, Sheet
 from zinflate.data.columns import find, first_row, plain
 from zinflate.errors import InputError
@@ -17,6 +18,7 @@ log = logging.getLogger(__package__)
 
 # A limit of a range of days: a day, or a column such as "rand_day" or "rand_day+1", or None for no limit.
 Bound = int | str | None
+_WHOLE = r"[-+]?\d{1,7}"
 _LATEST_FIRST_DAY = 3650  # day numbers that start later than this are a program's serial dates
 
 
@@ -41,7 +43,7 @@ class Timeline:
     def bound(self, bound: Bound, default: float) -> np.ndarray:
         """A range's limit for each person; NaN where their column is empty."""
         text = "" if bound is None else str(bound).strip()
-        if not text or re.fullmatch(r"[-+]?\d+", text):
+        if not text or re.fullmatch(_WHOLE, text):
             return np.full(len(self.origin), float(text or default))
         shifted = re.fullmatch(r"(.+?)\s*([-+])\s*(\d+)", text)
         name, shift = (shifted[1], int(shifted[2] + shifted[3])) if shifted else (text, 0)
@@ -77,18 +79,22 @@ class Timeline:
         return times.days
 
 
-def usual_day0(roster: Roster) -> str | None:
+def _usual_day0(roster: Roster, taken: list[str]) -> str | None:
     for sheet in roster.sheets:
-        # In a run such as day0, day1, ... the name is a day's, not the day of origin.
-        run = [
-            name
-            for pattern in names.numbered_families(sheet.frame)
-            if pattern.startswith("day")
-            for name in names.numbered_columns(sheet.frame, pattern).values()
-        ]
-        if name := names.choose(sheet.frame, "day0", None, names.usual(sheet.frame, "day0", run)):
+        if name := names.choose(sheet.frame, "day0", None, names.usual(sheet.frame, "day0", taken)):
             return name
     return None
+
+
+def _time_candidates(frame: pd.DataFrame, contents: Contents, origin: str | None) -> list[str]:
+    taken = {*contents.columns, *(name for name in frame.columns if plain(name) == plain(origin))}
+    dates, counts = names.usual(frame, "date", taken), names.usual(frame, "day", taken)
+    if origin is not None and re.fullmatch(_WHOLE, origin):
+        return counts if contents.numbers else counts or dates
+    if origin is None or origin == "first":
+        return counts or dates
+    # Beside day numbers, a date with a name such as visit_date may not be the day's own.
+    return dates if [names.identifier(name) for name in dates] in (["date"], ["sustdtc"]) else dates + counts
 
 
 def build_timeline(
@@ -96,18 +102,12 @@ def build_timeline(
     time: str | None,
     day0: int | str | None,
     date_order: str | None,
-    numbers: list[int],
+    contents: Contents,
     needs_day0: bool,
 ) -> Timeline:
-    """`numbers` are those of a wide layout's columns."""
-    frame = roster.calendar.frame
-    origin = usual_day0(roster) if day0 is None else str(day0).strip()
-    taken = [name for name in frame.columns if plain(name) == plain(origin)]
-    dates, counts = names.usual(frame, "date", taken), names.usual(frame, "day", taken)
-    if numbers:
-        counts = [name for name in counts if not re.search(r"\d", name)]
-    by_column = origin is not None and not re.fullmatch(r"[-+]?\d+|first", origin)
-    name = names.choose(frame, "time", time, (dates or counts) if by_column else (counts or dates))
+    frame, numbers = roster.calendar.frame, contents.numbers
+    origin = _usual_day0(roster, contents.columns) if day0 is None else str(day0).strip()
+    name = names.choose(frame, "time", time, _time_candidates(frame, contents, origin))
     if name is None and numbers:
         times = Times(np.zeros(len(frame)), dated=False)
     else:
@@ -121,13 +121,14 @@ def build_timeline(
             raise _day0_error(name, numbers)
         origin = "first" if absolute else "0"
     timeline.origin = _origin(timeline, origin, numbers)
-    log.info("Day 0 is %s.", "each subject's first time" if origin == "first" else f"at {origin}")
+    if day0 is None and origin not in ("0", "first"):
+        log.info("Day 0 is each subject's '%s'.", origin)
     return timeline
 
 
 def _origin(timeline: Timeline, origin: str, numbers: list[int]) -> np.ndarray:
     roster = timeline.roster
-    if re.fullmatch(r"[-+]?\d+", origin):
+    if re.fullmatch(_WHOLE, origin):
         if timeline.times.dated:
             raise _day0_error(timeline.name, numbers)
         return np.full(len(roster.ids), float(origin))

@@ -1,17 +1,14 @@
 """Which days were reported and which had use. An unreported day is never a zero."""
 
 import logging
-from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from zinflate.calendars import names
 from zinflate.calendars.amounts import BLANK, NO_USE, UNREPORTED, USE
 from zinflate.calendars.entries import Contents, Entries
-from zinflate.calendars.grid import LONGEST_CALENDAR, Grid, Track, covering
-from zinflate.calendars.timeline import Timeline
-from zinflate.data.columns import find
+from zinflate.calendars.grid import Grid, Track
+from zinflate.calendars.placement import Placement
 from zinflate.errors import InputError
 
 log = logging.getLogger(__package__)
@@ -20,72 +17,15 @@ LAYOUTS = ("days", "events")
 CONFLICTS = ("error", "max", "min", "drop")
 
 
-@dataclass(frozen=True)
-class Placement:
-    """Where a calendar's entries fall on the grid."""
-
-    timeline: Timeline
-    grid: Grid
-    row_cells: np.ndarray
-    row_placed: np.ndarray
-    step: int  # days from one numbered column to the next
-    window: np.ndarray | None  # a mask of the grid
-
-    def place(self, entries: Entries) -> tuple[Entries, np.ndarray]:
-        """The entries of known subjects, and their cells."""
-        placed = self.row_placed[entries.rows]
-        if not placed.all():
-            self._refuse_unplaceable(entries.rows[~placed & (entries.states <= USE)])
-            entries = entries.take(placed)
-        cells = self.row_cells[entries.rows]
-        return entries, cells if entries.numbers is None else cells + self.step * entries.numbers
-
-    def _refuse_unplaceable(self, rows: np.ndarray) -> None:
-        calendar = self.timeline.roster.calendar
-        ids = find(calendar.frame, calendar.subject).iloc[rows]
-        gaps = {
-            calendar.subject: (ids.isna() | (ids.astype(str).str.strip() == "")).to_numpy(),
-            self.timeline.name: np.isnan(self.timeline.times.days[rows]),
-        }
-        for name, empty in gaps.items():
-            if empty.any():
-                raise InputError(
-                    f"Column '{name}' is empty in row {rows[empty].min() + 1}, which holds a report."
-                )
-
-
-def lay_out(
-    timeline: Timeline, numbers: list[int], shifts: tuple[int, int], windows: pd.DataFrame | None
-) -> Placement:
-    days = timeline.days
-    placed = ~np.isnan(days)
-    which = slice(None) if placed.all() else placed
-    person, day = timeline.roster.calendar.person[which].astype(np.intp), days[which].astype(np.int64)
-    start, step = shifts
-    reach = sorted(start + step * number for number in (numbers[:1] + numbers[-1:] or [0, 0]))
-    spans = [(person, day + reach[0], day + reach[1]) if numbers else (person, day, day)]
-    if windows is not None:
-        spans.append((windows["person"].to_numpy(), windows["first"].to_numpy(), windows["last"].to_numpy()))
-    grid = covering(len(timeline.origin), spans)
-    if grid.lengths.max(initial=0) > LONGEST_CALENDAR:
-        longest = int(grid.lengths.argmax())
-        ends = (int(grid.first[longest] + offset) for offset in (0, grid.lengths[longest] - 1))
-        first, last = (timeline.describe(longest, end) for end in ends)
-        raise InputError(f"A date must be mistyped: there are reports of {first} and of {last}.")
-    cells = np.zeros(len(days), dtype=np.intp)
-    cells[which] = grid.zero[person] + day + start
-    return Placement(timeline, grid, cells, placed, step, None if windows is None else grid.within(*spans[1]))
-
-
 def infer_layout(contents: Contents, placement: Placement) -> str:
     """Whether a day without a row is unreported ("days") or a day without use ("events")."""
     counts = {
         name: (np.count_nonzero(entries.states == NO_USE), np.count_nonzero(entries.states != UNREPORTED))
         for name, entries in contents.entries.items()
     }
-    has_idle_rows = contents.idle_rows is not None and len(contents.idle_rows) > 0
+    has_idle_rows = contents.idle is not None and len(contents.idle.rows) > 0
     has_zeros = any(zeros for zeros, _ in counts.values())
-    if not has_zeros and (placement.window is not None or has_idle_rows or not contents.columns):
+    if not has_zeros and (placement.window is not None or has_idle_rows):
         return "events"
     span = placement.grid.size if placement.window is None else np.count_nonzero(placement.window)
     for name, (zeros, total) in counts.items():
@@ -106,7 +46,7 @@ def daily_tracks(placement: Placement, entries: dict[str, Entries], conflicts: s
         part, cells = placement.place(part)
         keep = part.states <= USE
         if placement.window is not None:
-            _warn_outside(np.count_nonzero(keep & ~placement.window[cells]))
+            _warn_outside(int(np.count_nonzero(keep & ~placement.window[cells])))
             keep &= placement.window[cells]
         if not keep.all():
             part, cells = part.take(keep), cells[keep]
@@ -128,7 +68,7 @@ def event_tracks(placement: Placement, contents: Contents, entries: dict[str, En
         part, cells = placement.place(part)
         inside = window[cells]
         listed = (part.states == USE) | (part.states == BLANK)
-        outside += np.count_nonzero(listed & ~inside)
+        outside += int(np.count_nonzero(listed & ~inside))
         use, unknown = listed & inside, part.states == UNREPORTED
         used, reported = grid.distinct(cells[use]), window
         if unknown.any():
@@ -152,14 +92,13 @@ def union(grid: Grid, members: list[Track]) -> Track:
 
 def _listed_days(placement: Placement, contents: Contents) -> np.ndarray:
     """Without windows, the reported days are those with a row, provided that days without use have one."""
-    parts = list(contents.entries.values())
-    if contents.idle_rows is not None and not contents.numbers:
-        parts.append(Entries(contents.idle_rows, np.full(len(contents.idle_rows), NO_USE)))
+    parts = [part for part in (*contents.entries.values(), contents.idle) if part is not None]
     if not any((part.states == NO_USE).any() for part in parts):
         raise InputError(
             "The calendar lists use only, so it cannot tell a day without use from an unreported one. "
             "Give each subject's first and last reported day in `subjects`, and name them in `window`."
         )
+    log.warning("Without windows, only the days that have a row count as reported.")
     cells = [placement.place(part.take(part.states != UNREPORTED))[1] for part in parts]
     return placement.grid.mask(np.concatenate(cells))
 

@@ -1,6 +1,7 @@
 """A named column as numbers, a covariate or labels. Arrays may be read-only views of the user's table."""
 
 import re
+import unicodedata
 from collections.abc import Hashable
 from typing import Any
 
@@ -12,15 +13,15 @@ from zinflate.errors import InputError, suggestion
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _PADDED_CODE = re.compile(r"0\d+")
 # What a person reads as a number though it is not a plain one: 1,250 or $30 or 12 %.
-_DRESSED_NUMBER = re.compile(r"[-+(\u2212]?[$€£]?\s?-?\d[\d.,'\u2019\s]*[%$€£)]?")
+_DRESSED_NUMBER = re.compile(r"[-+(\u2212]?[$€£]?\s?-?\d[\d.,'\u2019\s]*[%$€£)]?", re.ASCII)
 _DATE = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([ T].*)?")
 # Whole numbers stored as text are codes of groups if there are this few; more may be a measurement.
 _MOST_CODES = 12
 
 
 def plain(name: object) -> str:
-    """A name or label without what people do not mean: letter case and outer spaces."""
-    return str(name).strip().casefold()
+    """A name without what people do not mean: letter case, spacing and the way accents are stored."""
+    return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
 
 
 def find(frame: pd.DataFrame, name: Hashable) -> pd.Series:
@@ -99,6 +100,8 @@ def as_labels(column: pd.Series) -> pd.Categorical:
         levels, new_codes = np.unique(np.asarray(seen.tolist()), return_inverse=True)
         return _recode(codes, new_codes, pd.Index(levels))
     text = seen.astype(str).str.strip()
+    if not all(map(str.isascii, text.tolist())):
+        text = text.str.normalize("NFC").str.replace("\u00a0", " ")
     new_codes, levels = pd.factorize(text.where(text != ""), sort=True)
     groups = _recode(codes, new_codes, levels)
     _refuse_two_spellings(column, groups)
@@ -193,12 +196,12 @@ def _refuse_numbers_as_groups(column: pd.Series, groups: pd.Categorical) -> None
 
 
 def _refuse_two_spellings(column: pd.Series, groups: pd.Categorical) -> None:
-    folded = groups.categories.str.lower()
+    folded = pd.Index([plain(level) for level in groups.categories.tolist()], dtype=object)
     if folded.is_unique:
         return
     pair = np.flatnonzero(folded == folded[folded.duplicated()][0])[:2]
     one, other = (f"'{groups.categories[i]}' (row {first_row(groups.codes == i)})" for i in pair)
     raise InputError(
         f"Column '{column.name}' has both {one} and {other}. Spell them alike if they are one group, "
-        "or apart by more than letter case if they are two."
+        "or apart by more than letter case or spacing if they are two."
     )

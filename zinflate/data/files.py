@@ -8,13 +8,13 @@ import zlib
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
 from zinflate.errors import InputError, suggestion
 
-Source = pd.DataFrame | str | os.PathLike[str]
+Source: TypeAlias = pd.DataFrame | str | os.PathLike[str]
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 MAX_BYTES = 2 * 10**9
