@@ -35,7 +35,7 @@ def parse(content: bytes | bytearray) -> pd.DataFrame:
     if layout.start >= len(text):
         return pd.DataFrame()
     columns = _split(text, layout)
-    if b'"' in text:
+    if b'"' in text and _count_lines(text, layout.start) > len(columns[0]):
         _refuse_stray_quotes(columns, layout, closed=text[-100:].rstrip().endswith(b'"'))
     names = _align_names(columns, layout, quoted=text[layout.start] == ord('"'))
     return typed_table(names, columns, usual_mark="," if layout.separator == ";" else None)
@@ -117,6 +117,11 @@ def _split(text: bytes | bytearray, layout: _Layout) -> list[pa.ChunkedArray]:
             f"{row.text[:60]!r}. Give every row one cell for each column, put quotation marks around a cell "
             "that holds the separator, and delete any notes below the table."
         ) from None
+
+
+def _count_lines(text: bytes | bytearray, start: int) -> int:
+    lone_returns = text.count(b"\r", start) - text.count(b"\r\n", start) if b"\r" in text else 0
+    return text.count(b"\n", start) + lone_returns + (text[-1] not in b"\r\n")
 
 
 def _refuse_stray_quotes(columns: list[pa.ChunkedArray], layout: _Layout, closed: bool) -> None:

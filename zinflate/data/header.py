@@ -34,7 +34,8 @@ def find_header(rows: Sequence[Sequence[str]]) -> int | None:
 
     below_title = [index for index in used if 2 * names(index) > typical]
     worded = takewhile(lambda index: not any(map(is_number, rows[index])), below_title)
-    return max(worded, key=names, default=below_title[0])
+    length = median_high(len(rows[index]) for index in used)
+    return max(worded, key=lambda index: (len(rows[index]) == length, names(index)), default=below_title[0])
 
 
 def lacks_names(header: Sequence[str]) -> bool:

@@ -17,7 +17,9 @@ def parse(path: Path, sheet: str | None) -> pd.DataFrame:
         with CalamineWorkbook.from_path(path) as book:
             if sheet is not None:
                 check_choice("the sheet", sheet, book.sheet_names)
-            sheets = {name: book.get_sheet_by_name(name).to_python() for name in _candidates(book, sheet)}
+            sheets = {
+                name: _rows(book, name, path.suffix.lower() != ".ods") for name in _candidates(book, sheet)
+            }
     except CalamineError as error:
         raise InputError(f"it is damaged, locked or not a {path.suffix} file ({error})") from None
     tables = {name: table for name, rows in sheets.items() if (table := _below_title(rows))}
@@ -41,6 +43,19 @@ def _candidates(book: CalamineWorkbook, sheet: str | None) -> list[str]:
         return [sheet]
     shown = (SheetTypeEnum.WorkSheet, SheetVisibleEnum.Visible)
     return [about.name for about in book.sheets_metadata if (about.typ, about.visible) == shown]
+
+
+def _rows(book: CalamineWorkbook, name: str, knows_merges: bool) -> list[list]:
+    """A cell merged over several rows, such as a subject's id, gives its value to each."""
+    sheet = book.get_sheet_by_name(name, load_merged_cells=knows_merges)
+    rows = sheet.to_python()
+    first_row, first_column = sheet.start or (0, 0)
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges if knows_merges else []:
+        top, bottom, left = top - first_row, bottom - first_row, left - first_column
+        if 0 <= top < len(rows) and 0 <= left < len(rows[0]):
+            for row in rows[top + 1 : bottom + 1]:
+                row[left] = rows[top][left]
+    return rows
 
 
 def _below_title(rows: list[list]) -> tuple[list[str], list[list]] | None:
