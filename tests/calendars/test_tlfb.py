@@ -176,7 +176,7 @@ def test_the_plot_shows_unreported_days_apart_from_days_without_use(tmp_path, mo
     assert [label.get_text() for label in panel.get_yticklabels()] == ["z", "<b>"]
     assert panel.images[0].get_array().tolist() == [[0, 2, 0, 0], [1, 0, 2, 1]]
     assert (
-        "<td>2</td><td>2</td><td>4</td><td>2</td><td>0.500</td>" in (tmp_path / "calendar.html").read_text()
+        "<td>2</td><td>2</td><td>4</td><td>2</td><td>50.0%</td>" in (tmp_path / "calendar.html").read_text()
     )
 
 

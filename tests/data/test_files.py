@@ -127,6 +127,15 @@ def test_a_workbook_gives_its_table_below_a_title_and_past_notes(tmp_path):
     assert_is_the_table(read(tmp_path / "book.xlsx"))
 
 
+def test_a_sheets_numbers_are_never_ambiguous_but_its_text_can_be(tmp_path):
+    path = tmp_path / "book.xlsx"
+    pd.DataFrame({"age": ["31,5"], "x": [1.234]}).to_excel(path, index=False)
+    assert read(path).iloc[0].tolist() == [31.5, 1.234]
+    pd.DataFrame({"age": ["31,5"], "x": ["1.234"]}).to_excel(path, index=False)
+    with pytest.raises(InputError, match="thousands"):
+        read(path)
+
+
 def test_a_merged_cell_fills_its_rows(tmp_path):
     TABLE.assign(site=["a", "a", "b"]).set_index(["site", "id"]).to_excel(tmp_path / "book.xlsx", startcol=1)
     assert read(tmp_path / "book.xlsx")["site"].tolist() == ["a", "a", "b"]
@@ -168,6 +177,7 @@ def test_numbers_are_read_as_their_writer_meant(saved, text, values):
     [
         ('n,x\n1,"1,250"\n2,900\n', "'1,250' in row 1.*thousands"),
         ("n;x\n1;900\n2;1.250\n", "'1.250' in row 2.*thousands"),
+        ('choices,x\n"1,2",1.250\n3,23.456\n', "'1.250' in row 1.*thousands"),
         ("n;x\n1;1,5\n2;2,5\n3;lost\n", "'lost' in row 3"),
         ("n,x\n1,2\n3,4\n5,6,7\n8,9,10\n", "row 3 has 3 cell"),
         ("n,x,z\n1,2,3\n4,5\n6,7,8\n", "row 2 has 2 cell"),
@@ -195,8 +205,8 @@ def test_the_last_row_of_a_long_file_counts_towards_a_type(saved):
         columns.covariate(frame, "y")
 
 
-@pytest.mark.parametrize("ids", [[2**53 + 1, 2**53], [10**20 + 1, 10**20]])
-def test_long_ids_stay_apart(saved, ids):
+@pytest.mark.parametrize("ids", [[2**53 + 1, 2**53], [10**20 + 1, 10**20], ["1.1", "1.10"]])
+def test_ids_that_are_one_float_stay_apart(saved, ids):
     frame = read(saved(f"id,y\n{ids[0]},1\n{ids[1]},1\n,1\n"))
     assert len(columns.labels(frame, "id").categories) == 2
 

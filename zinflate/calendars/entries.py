@@ -27,13 +27,13 @@ class Entries(NamedTuple):
     numbers: np.ndarray | None = None  # in a wide layout, the number of each entry's column
 
     def take(self, which: np.ndarray) -> "Entries":
-        return self._make(part if part is None else part[which] for part in self)
+        return Entries._make(part if part is None else part[which] for part in self)
 
     def joined(self, other: "Entries | None") -> "Entries":
         if other is None or not len(other.rows):
             return self
         pairs = zip(self, other, strict=True)
-        return self._make(None if a is None or b is None else np.concatenate([a, b]) for a, b in pairs)
+        return Entries._make(None if a is None or b is None else np.concatenate([a, b]) for a, b in pairs)
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,12 @@ def read_contents(
         amount = _usual_amount(frame, taken)
     if len(amount) > 1 and substance is not None:
         raise InputError(f"Give one `amount`, since column '{substance}' already names the substances.")
-    if any("*" in name for name in amount):
+    wide = any("*" in name for name in amount)
+    if used is not None and (wide or len(amount) > 1):
+        raise InputError(
+            "`used` goes with one column of amounts. Yes-or-no columns can be given as `amount`."
+        )
+    if wide:
         contents = _wide(frame, amount, coding)
     elif len(amount) > 1:
         columns = [find(frame, name) for name in amount]

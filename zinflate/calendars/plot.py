@@ -86,7 +86,7 @@ def write_report(
             "With any use": np.count_nonzero(counts.used[name]),
             "Days reported": reported.sum(),
             "Days of use": counts.used[name].sum(),
-            "Share of days": counts.used[name].sum() / reported.sum() if reported.any() else np.nan,
+            "Share of days": f"{counts.used[name].sum() / reported.sum():.1%}" if reported.any() else None,
         }
         for name, reported in counts.reported.items()
     )

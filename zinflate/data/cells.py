@@ -20,6 +20,7 @@ _NUMBER = {
     for mark, gap in _THOUSANDS.items()
 }
 _TOTAL = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
+_ID = re.compile(r"(^|[\W_])(p|pt|pat|u?subj)?id($|[\W_])|subject|participant|patient", re.IGNORECASE)
 _GLANCE = 200  # rows tried first, to spare a long column a pass that must fail
 
 
@@ -28,16 +29,16 @@ class _Column(NamedTuple):
     marks: str = ""  # the decimal marks under which every cell is a number; none if `values` are final
 
 
-def typed_table(names: list[str], cells: list[pa.ChunkedArray], usual_mark: str | None) -> pd.DataFrame:
-    """The table without its empty rows. `usual_mark` is the decimal mark that the file's format suggests."""
-    columns = [_classify(column) for column in cells]
+def typed_table(names: list[str], cells: list[pa.ChunkedArray], semicolons: bool = False) -> pd.DataFrame:
+    """The table without its empty rows. `semicolons` between cells suggest decimal commas."""
+    columns = [_classify(name, column) for name, column in zip(names, cells, strict=True)]
     evidence = {column.marks for column in columns if len(column.marks) == 1}
     kept_names, arrays = [], []
     for position, (name, column) in enumerate(zip(names, columns, strict=True)):
         name = re.sub(r"^'(?=[-=+@])", "", " ".join(name.splitlines()).strip())
         if name or column.values.null_count < len(column.values):
             kept_names.append(name or f"column {position + 1}")
-            arrays.append(_settle(kept_names[-1], column, evidence, usual_mark))
+            arrays.append(_settle(kept_names[-1], column, evidence, semicolons))
     table = pa.table(arrays, names=[str(position) for position in range(len(arrays))])
     if all(array.null_count for array in arrays):
         occupied = pc.is_valid(arrays[0])
@@ -50,7 +51,18 @@ def typed_table(names: list[str], cells: list[pa.ChunkedArray], usual_mark: str 
     return frame
 
 
-def _classify(cells: pa.ChunkedArray) -> _Column:
+def _classify(name: str, cells: pa.ChunkedArray) -> _Column:
+    column = _by_content(cells)
+    if column.marks and _ID.search(name):
+        # Subjects 1.1 and 1.10 are two people, though as measurements they would be one number.
+        spellings = pc.utf8_trim_whitespace(cells.unique()).unique()
+        numbers = _cast(spellings, pa.float64())
+        if numbers is not None and len(numbers.unique()) < len(spellings):
+            return _Column(cells)
+    return column
+
+
+def _by_content(cells: pa.ChunkedArray) -> _Column:
     plain = _plain_numbers(cells)
     if plain is not None:
         return plain
@@ -87,32 +99,32 @@ def _plain_numbers(cells: pa.ChunkedArray) -> _Column | None:
     return _Column(cells, ".,") if _all_match(cells, _NUMBER[","]) else _Column(real, ".")
 
 
-def _settle(name: str, column: _Column, evidence: set[str], usual_mark: str | None) -> pa.ChunkedArray:
+def _settle(name: str, column: _Column, evidence: set[str], semicolons: bool) -> pa.ChunkedArray:
     cells, marks = column
     if not marks or cells.type != pa.string():
         return cells
-    mark = marks if len(marks) == 1 else _choose_mark(name, cells, evidence, usual_mark)
+    mark = marks if len(marks) == 1 else _choose_mark(name, cells, evidence, semicolons)
     if mark is None:
         return cells
     digits = pc.replace_substring_regex(cells, _THOUSANDS[mark], "")
     return pc.replace_substring(pc.replace_substring(digits, mark, "."), "\u2212", "-").cast(pa.float64())
 
 
-def _choose_mark(name: str, cells: pa.ChunkedArray, evidence: set[str], usual: str | None) -> str | None:
+def _choose_mark(name: str, cells: pa.ChunkedArray, evidence: set[str], semicolons: bool) -> str | None:
     """The decimal mark of a column such as 1,250 or 1.250; None leaves it text, an error if it is used."""
     point, comma = (pc.index(pc.match_substring(cells, mark), True).as_py() for mark in ".,")
-    if comma < 0 and (point < 0 or usual == "."):
-        return "."
-    if len(evidence) == 1:
-        return next(iter(evidence))
     if comma >= 0:
-        return "," if usual == "," and not evidence else None
-    if usual == ",":
-        raise InputError(
-            f"column '{name}' has '{cells[point]}' in row {point + 1}, where the point could mark decimals "
-            "or thousands. Save it without thousands separators, or with commas between cells."
-        )
-    return "."
+        if evidence:
+            return min(evidence) if len(evidence) == 1 else None
+        return "," if semicolons else None
+    if point < 0 or evidence == {"."} or (not semicolons and "," not in evidence):
+        return "."
+    if semicolons and evidence == {","}:
+        return ","
+    raise InputError(
+        f"column '{name}' has '{cells[point]}' in row {point + 1}, where the point could mark decimals or "
+        "thousands. Save the file with one decimal mark and no thousands separators."
+    )
 
 
 def _cast(cells: pa.ChunkedArray, to: pa.DataType) -> pa.ChunkedArray | None:

@@ -38,7 +38,7 @@ def parse(content: bytes | bytearray) -> pd.DataFrame:
     if b'"' in text and _count_lines(text, layout.start) > len(columns[0]):
         _refuse_stray_quotes(columns, layout, closed=text[-100:].rstrip().endswith(b'"'))
     names = _align_names(columns, layout, quoted=text[layout.start] == ord('"'))
-    return typed_table(names, columns, usual_mark="," if layout.separator == ";" else None)
+    return typed_table(names, columns, semicolons=layout.separator == ";")
 
 
 def _as_utf8(content: bytes | bytearray) -> bytes:

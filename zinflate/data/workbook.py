@@ -35,7 +35,7 @@ def parse(path: Path, sheet: str | None) -> pd.DataFrame:
                 f"Name the one to read, as in '{path.name}#{first}'."
             )
     columns = [pa.chunked_array([list(map(_text, cells))], pa.string()) for cells in zip(*rows, strict=True)]
-    return typed_table(names, columns, usual_mark=".")
+    return typed_table(names, columns)
 
 
 def _candidates(book: CalamineWorkbook, sheet: str | None) -> list[str]:
@@ -67,4 +67,8 @@ def _below_title(rows: list[list]) -> tuple[list[str], list[list]] | None:
 
 
 def _text(cell: object) -> str:
-    return repr(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
+    if not isinstance(cell, float):
+        return str(cell)
+    # Unlike the text 1.234, the number cannot hold a thousands separator; a fourth decimal says so.
+    text = repr(cell).removesuffix(".0")
+    return text + "0" if text[-4:-3] == "." and text[-3:].isdigit() else text
