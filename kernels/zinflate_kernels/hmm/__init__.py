@@ -1,0 +1,1 @@
+"""Hidden Markov models of counts, and the autoregressions they are compared with."""

@@ -1,0 +1,54 @@
+"""Refits that show how much a conclusion owes to the choice of model."""
+
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from zinflate.errors import InputError
+
+if TYPE_CHECKING:
+    from zinflate.engines.hmm.result import HmmFit
+
+_NO_ZEROS = {"zero": "none", "zero_formula": None}
+
+
+def variant(fit: "HmmFit", **changes: Any) -> "HmmFit":
+    """`fit` with other arguments; itself if they are its own."""
+    same = all(getattr(fit.specification, name) == value for name, value in changes.items())
+    return fit if same else fit.refit(**changes)
+
+
+def competitors(fit: "HmmFit") -> list["HmmFit"]:
+    """The paper's eight models: lagged regressions have no zero part, and AR-error ones have."""
+    given = fit.specification
+    if given.amount is not None:
+        raise InputError("The regressions model no amount. Compare a fit of the counts alone.")
+    zeros = {"zero": "inflated" if given.zero == "none" else given.zero}
+    regression = {"states": 2, "emission_lag": 0, "prior": "default", "transition": given.transition}
+    if fit.change_point is not None:
+        regression["change_point"] = float(fit.change_point.idxmax())
+    choices = [
+        {**zero, "subject_effects": effects} for zero in (zeros, _NO_ZEROS) for effects in (True, False)
+    ]
+    choices += [
+        {**regression, **zero, "model": model, "order": order}
+        for model, zero in (("lagged", _NO_ZEROS), ("ar_error", zeros))
+        for order in (1, 2)
+    ]
+    return [variant(fit, **changes) for changes in choices]
+
+
+def sensitivity(fit: "HmmFit", prior_scale: float) -> pd.DataFrame:
+    given, other = fit.specification, 3 - fit.specification.order
+    fits = {"fit": fit}
+    if given.method == "bayes":
+        fits["wider priors"] = fit.refit(prior_scale=given.prior_scale * prior_scale)
+    fits[f"order {other}"] = fit.refit(order=other)
+    table, state = (
+        pd.DataFrame({name: each.parameters.estimate for name, each in fits.items()}),
+        fit.states.state,
+    )
+    table = table.loc[max((each.parameters.index for each in fits.values()), key=len)]
+    table.loc["same state"] = [(each.states.state == state).mean() for each in fits.values()]
+    table.loc["converged"] = [float(each.converged) for each in fits.values()]
+    return table

@@ -1,0 +1,146 @@
+"""What either method finds, and the maximum-likelihood estimate with its standard errors."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, logit, softmax
+
+from zinflate.engines.hmm.integration import Anchors, Integrator
+from zinflate.engines.hmm.optimum import Peak, Search
+from zinflate.engines.hmm.parameters import names_of, quantity_of, reported
+from zinflate.sampling import Posterior
+from zinflate.storage import stored
+from zinflate_kernels.hmm.marginal import Rule
+
+Z_95 = 1.959963984540054
+NORMAL_DRAWS = 400
+# Less curvature than this, in the standard basis, leaves a direction without an estimate.
+_FLAT = 0.01
+_LEAST_SPREAD = 0.005
+_BOUNDARIES = {
+    "p_init": "boundary_initial",
+    "log_dispersion": "boundary_dispersion",
+    "sd_low": "boundary_variance",
+    "sd_log_gap": "boundary_variance",
+    "sd_error": "boundary_variance",
+    "mu_log_gap": "boundary_gap",
+}
+
+
+@stored("hmm.estimate")
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """The parameters as the kernels hold them.
+
+    Attributes:
+        point: The maximum, the posterior median or the stated values, (P,).
+        values, candidates: Draws (S, P) and their change points (S,), from the posterior or from the
+            maximum's normal approximation.
+        change: The probability of each candidate change point.
+        boundaries: For each flag, the parameters that raised it.
+    """
+
+    point: np.ndarray
+    values: np.ndarray
+    candidates: np.ndarray
+    change: np.ndarray
+    table: pd.DataFrame
+    reason: str = ""
+    loglik: float | None = None
+    posterior: Posterior | None = None
+    boundaries: dict[str, list[str]] = field(default_factory=dict)
+
+    @property
+    def centre(self) -> Anchors:
+        return Anchors(self.point[None], self.change.argmax()[None])
+
+    @property
+    def anchors(self) -> Anchors:
+        """The parameters that statements about subjects average over."""
+        return Anchors(self.values, self.candidates) if self.posterior else self.centre
+
+
+def change_probabilities(
+    integrator: Integrator, values: np.ndarray, rule: Rule, log_weights: np.ndarray
+) -> np.ndarray:
+    """The law (S, C) of the change point given each of `values` (S, P)."""
+    logs, live = np.tile(log_weights, (len(values), 1)), np.flatnonzero(np.isfinite(log_weights))
+    for candidate in live if len(live) > 1 else ():
+        logs[:, candidate] += integrator.logliks(Anchors(values, np.full(len(values), candidate)), rule).sum(
+            1
+        )
+    return softmax(logs, 1)
+
+
+def draw_candidates(probabilities: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    return random.multinomial(1, probabilities).argmax(-1)
+
+
+def maximum_likelihood(search: Search, peak: Peak) -> Estimate:
+    layout, problem, model = search.series.layout, peak.problem, search.integrator.model
+    gradient, information = search.curvature(peak)
+    size, axes = np.linalg.eigh(information)
+    firm = size > _FLAT
+    root = axes[:, firm] / np.sqrt(size[firm])
+    reason = peak.reason
+    if not reason and (size[0] < -10 * _FLAT or np.sum((gradient @ root) ** 2) > 0.01):
+        reason = "The search ended at a point that is not a maximum."
+
+    random, count = np.random.default_rng(layout.specification.seed), model.size
+    # One call gives the estimate, its derivatives by differences, and the draws.
+    steps = [
+        np.zeros((1, count)),
+        1e-6 * np.eye(count),
+        random.standard_normal((NORMAL_DRAWS, firm.sum())) @ root.T,
+    ]
+    (point,), moved, values = np.split(
+        search.locate(problem, peak.position + np.vstack(steps))[0], [1, 1 + count]
+    )
+    shown = reported(layout, point)
+    se = np.linalg.norm((reported(layout, moved) - shown).T / 1e-6 @ root, axis=1)
+    rows = problem.basis / np.linalg.norm(problem.basis, axis=1, keepdims=True)
+    unbounded = np.linalg.norm(rows @ axes[:, ~firm], axis=1) > 0.02
+    names = names_of(layout)
+    spread = np.char.startswith(names, "sd_")
+    unbounded |= spread & (shown < _LEAST_SPREAD)
+    se[unbounded] = np.nan
+    table = _wald_table(names, shown, se, spread)
+    change = change_probabilities(search.integrator, point[None], problem.rule, problem.log_weights)[0]
+    candidates = draw_candidates(np.tile(change, (NORMAL_DRAWS, 1)), random)
+    boundaries = _boundaries(table[unbounded], _zero_part_vanishes(search, point))
+    return Estimate(point, values, candidates, change, table, reason, peak.value, None, boundaries)
+
+
+def _wald_table(names: list[str], estimate: np.ndarray, se: np.ndarray, spread: np.ndarray) -> pd.DataFrame:
+    """Intervals are symmetric on the logit scale for a probability, and on the log scale for a spread."""
+    reach, share = Z_95 * se * np.array([[-1], [1]]), np.char.startswith(names, "p_init")
+    with np.errstate(all="ignore"):
+        ends = np.where(spread, estimate * np.exp(reach / estimate), estimate + reach)
+        ends = np.where(share, expit(logit(estimate) + reach / (estimate * (1 - estimate))), ends)
+    return pd.DataFrame(
+        {"parameter": names, "estimate": estimate, "se": se, "lower": ends[0], "upper": ends[1]}
+    )
+
+
+def _zero_part_vanishes(search: Search, point: np.ndarray) -> bool:
+    parts, panel = search.integrator.model.split(point), search.series.panel
+    if search.series.layout.specification.zero != "inflated":
+        return False
+    fixed, varying = np.split(parts["zero"], [len(panel.zero.fixed)])
+    logits = (
+        parts["zero_intercept"] + fixed @ panel.zero.fixed + np.tensordot(varying, panel.zero.varying[0], 1)
+    )
+    return bool(expit(logits[panel.observed]).sum() < 0.01)
+
+
+def _boundaries(unbounded: pd.DataFrame, no_zeros: bool) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for name in unbounded.parameter:
+        flag = (
+            "boundary_zero"
+            if no_zeros and name.startswith("zero_")
+            else _BOUNDARIES.get(quantity_of(name), "separation")
+        )
+        found.setdefault(flag, []).append(name)
+    return found

@@ -1,0 +1,199 @@
+"""Rules that integrate out the subject effects, placed for given sets of parameters."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from zinflate.engines.hmm.design import Series
+from zinflate.engines.hmm.lattice import Integrand, Lattice, refine, runs
+from zinflate_kernels.hmm.marginal import UNUSED, Rule, Sites, integrate
+from zinflate_kernels.hmm.panel import Panel
+from zinflate_kernels.hmm.parameters import Model
+from zinflate_kernels.padding import padded_size
+
+ROW = 16
+_SURVEY_TOLERANCE = 0.03
+# A spread below this says nothing about how sharp the likelihood is.
+_LEAST_SPREAD = 0.03
+_AXIS = np.arange(-4.0, 5.0)
+_DISC = np.array([(a, b) for a in _AXIS for b in _AXIS if a * a + b * b < 18]).T
+
+
+class Anchors(NamedTuple):
+    """Sets of parameters (A, P), each with its candidate change point (A,)."""
+
+    values: np.ndarray
+    candidates: np.ndarray
+
+    def spaced(self, count: int) -> "Anchors":
+        """At most `count` of them, evenly spaced."""
+        chosen = np.unique(np.linspace(0, len(self.values) - 1, count).astype(int))
+        return Anchors(self.values[chosen], self.candidates[chosen])
+
+    def centre(self) -> "Anchors":
+        return Anchors(np.median(self.values, 0)[None], np.bincount(self.candidates).argmax()[None])
+
+
+class Placement(NamedTuple):
+    """`roughness` is 1 if every subject's effects have a normal posterior, and large with ridges."""
+
+    rule: Rule
+    unresolved: int = 0
+    roughness: float = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Integrator:
+    model: Model
+    panel: Panel
+    subjects: int
+
+    @classmethod
+    def of(cls, series: Series, observed: np.ndarray | None = None) -> "Integrator":
+        """With `observed`, only those cells' counts enter."""
+        panel = (
+            series.panel
+            if observed is None
+            else series.panel._replace(observed=series.timeline.grid(observed))
+        )
+        return cls(series.layout.model, jax.device_put(panel), series.subjects)
+
+    @property
+    def tolerance(self) -> float:
+        """An error for each subject that leaves about 0.1 in their sum, as the errors' signs vary."""
+        return min(3e-3, 0.1 / self.subjects**0.5)
+
+    @property
+    def _capacity(self) -> int:
+        if not self.model.subject_effects:
+            return self.panel.subjects
+        return self.panel.subjects * (
+            32 if self.panel.subjects <= 512 else 8 if self.panel.subjects <= 2**15 else 2
+        )
+
+    @property
+    def _no_sites(self) -> Sites:
+        return Sites(np.zeros((3, self.panel.subjects)), np.zeros((2, self.panel.subjects)))
+
+    def without_effects(self, subjects: np.ndarray | None = None) -> Rule:
+        """One node for each of `subjects` (default: all), at the effects' means."""
+        chosen = np.arange(self.subjects) if subjects is None else subjects
+        return self._pack(chosen, np.zeros((2, len(chosen))), np.zeros(len(chosen)), self._no_sites)
+
+    def place(self, anchors: Anchors, tolerance: float) -> Placement:
+        """A rule whose error for each subject is about `tolerance` at all of `anchors`."""
+        if not self.model.subject_effects:
+            return Placement(self.without_effects())
+        centre = anchors.centre()
+        mean, sd = (np.array(part) for part in self.model.effect_law(centre.values[0]))
+        everyone = np.repeat(np.arange(self.subjects), _DISC.shape[1])
+        integrand = self._integrand(centre, self._no_sites)
+        survey = refine(integrand, everyone, np.tile(_DISC, self.subjects), 1.0, _SURVEY_TOLERANCE)
+        sites, roughness = self._sites(survey, mean, sd)
+        seeds = survey.where(survey.share > 1e-6)
+        r11, r12, r22, c1, c2 = (part[seeds.subject] for part in sites.frame(mean, sd))
+        nodes = np.stack([r11 * seeds.nodes[0] + r12 * seeds.nodes[1] - c1, r22 * seeds.nodes[1] - c2])
+        # A little finer than a standard normal integrand needs.
+        spacing = 0.9 * np.pi * np.sqrt(2 / np.log(2 / tolerance))
+        lattice = refine(self._integrand(anchors, sites), seeds.subject, nodes, spacing, tolerance)
+        unresolved = len(np.unique(lattice.subject[~lattice.resolved]))
+        lattice = _pruned(lattice, tolerance / 20)
+        return Placement(
+            self._pack(lattice.subject, lattice.nodes, np.log(lattice.area), sites), unresolved, roughness
+        )
+
+    def logliks(self, anchors: Anchors, rule: Rule) -> np.ndarray:
+        """(anchors, subjects)."""
+        rule = jax.device_put(rule)
+        found = [
+            np.asarray(integrate(self.model, *anchor, self.panel, rule)[0])
+            for anchor in zip(*anchors, strict=True)
+        ]
+        return np.stack(found)[:, : self.subjects]
+
+    def draw_scores(
+        self, values: np.ndarray, candidate: np.ndarray, rule: Rule, marks: np.ndarray
+    ) -> np.ndarray:
+        """Scores (draws, 2, N) of the subjects' effects given their data, from uniform `marks` (draws, subjects)."""
+        scores, rows = np.zeros((len(marks), 2, self.panel.subjects)), int(rule.rows)
+        if not self.model.subject_effects:
+            return scores
+        logliks, terms = jax.device_get(integrate(self.model, values, candidate, self.panel, rule))
+        subject, nodes = np.asarray(rule.subject)[:rows], np.asarray(rule.nodes)
+        # Each subject's shares sum to 1, so subject i's nodes fill the stretch from i to i + 1.
+        cumulative = np.cumsum(np.exp(terms[:, :rows] - logliks[subject]).T)
+        row, slot = np.divmod(
+            np.searchsorted(cumulative, np.arange(self.subjects) + marks.clip(1e-6, 1 - 1e-6)), ROW
+        )
+        sites = Sites(*(np.asarray(part)[:, : self.subjects] for part in rule.sites))
+        scores[:, :, : self.subjects] = np.stack(
+            sites.scores(*self.model.effect_law(values), nodes[:, slot, row])[:2], 1
+        )
+        return scores
+
+    def _slots(self, subject: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The row and the place in it of nodes that are in order of subject."""
+        starts, run = runs(subject)
+        row, slot = np.divmod(np.arange(len(subject)) - starts[run], ROW)
+        heights = -(-np.diff(starts, append=len(subject)) // ROW)
+        return row + (np.cumsum(heights) - heights)[run], slot
+
+    def _pack(self, subject: np.ndarray, nodes: np.ndarray, log_weight: np.ndarray, sites: Sites) -> Rule:
+        row, slot = self._slots(subject)
+        shape = ROW if self.model.subject_effects else 1, padded_size(row[-1] + 1, self._capacity, 4)
+        rule = Rule(
+            np.full(shape[1], self.panel.subjects),
+            np.zeros((2, *shape)),
+            np.full(shape, UNUSED),
+            np.array(row[-1] + 1),
+            sites,
+        )
+        rule.subject[row], rule.nodes[:, slot, row], rule.log_weight[slot, row] = subject, nodes, log_weight
+        return rule
+
+    def _integrand(self, anchors: Anchors, sites: Sites) -> Integrand:
+        def evaluate(subject: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+            row, slot = self._slots(subject)
+            logs = np.empty((len(anchors.values), len(subject)))
+            # Any number of nodes goes through the one compiled size, a part at a time.
+            for first in range(0, row[-1] + 1, self._capacity):
+                part = slice(*np.searchsorted(row, [first, first + self._capacity]))
+                rule = jax.device_put(
+                    self._pack(subject[part], nodes[:, part], np.zeros(len(row[part])), sites)
+                )
+                for found, anchor in zip(logs, zip(*anchors, strict=True), strict=True):
+                    terms = np.asarray(integrate(self.model, *anchor, self.panel, rule)[1])
+                    found[part] = terms[slot[part], row[part] - first]
+            return logs
+
+        return evaluate
+
+    def _sites(self, survey: Lattice, mean: np.ndarray, sd: np.ndarray) -> tuple[Sites, float]:
+        """Stand-ins with each posterior's mean and its Fisher information, which measures its thinnest ridge."""
+        starts = runs(survey.subject)[0]
+        centre = np.add.reduceat(survey.share * survey.nodes, starts, 1)
+        matrix = np.add.reduceat(survey.share * survey.information, starts, 1)[[[0, 1], [1, 2]]].T
+        offset = survey.nodes - centre[:, survey.subject]
+        covariance = np.add.reduceat(survey.share * offset[:, None] * offset, starts, 2).T
+        roughness = float((matrix * covariance).sum((1, 2)).max() / 2)
+        # The prior supplies the identity, and a likelihood's precision cannot be negative.
+        size, axes = np.linalg.eigh(matrix - np.eye(2))
+        excess = axes * size.clip(0)[:, None] @ axes.mT
+        scale = sd / (sd**2 + _LEAST_SPREAD**2)
+        precision = excess * np.outer(scale, scale)
+        pull = centre.T + np.einsum("nij,jn->ni", excess, centre)
+        sites = self._no_sites
+        sites.precision[:, : self.subjects] = precision[:, [0, 0, 1], [0, 1, 1]].T
+        sites.shift[:, : self.subjects] = (pull * scale + precision @ mean).T
+        return sites, roughness
+
+
+def _pruned(lattice: Lattice, lost: float) -> Lattice:
+    """Each subject's heaviest nodes, in whole rows, without a tail that holds the share `lost`."""
+    lattice = lattice.where(np.lexsort((-lattice.share, lattice.subject)))
+    starts, run = runs(lattice.subject)
+    before = np.cumsum(lattice.share) - lattice.share
+    needed = np.add.reduceat(before - before[starts][run] < 1 - lost, starts, dtype=int)
+    return lattice.where(np.arange(len(run)) - starts[run] < -(-needed // ROW)[run] * ROW)

@@ -1,0 +1,219 @@
+"""The maximum of the likelihood, or the mode of the posterior, and the curvature there."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from zinflate.engines.hmm.design import Series
+from zinflate.engines.hmm.integration import Anchors, Integrator, Placement
+from zinflate.engines.hmm.parameters import prior_of, standard_basis
+from zinflate.engines.hmm.starts import starting_points
+from zinflate_kernels.hmm.objective import Problem, climb, locate
+from zinflate_kernels.newton import Maximum, Status
+
+STARTS_PER_STATE = 3
+# The starts of a larger study climb on a sample of this many subjects.
+_SAMPLE = 600
+_MAX_EVALUATIONS = 400
+_MAX_PLACEMENTS = 25
+# A candidate change point this far below the best has no posterior weight.
+_NEGLIGIBLE = 20.0
+_EXACT = 1e-4
+_BATCH = 64
+GRID_POINTS = (24, 32, 48, 64, 96, 128, 192, 256, 512)
+_MAX_PAIRED_POINTS = 64
+
+
+class Peak(NamedTuple):
+    """A `position` in the standard basis, with the problem whose rule was placed for it."""
+
+    position: np.ndarray
+    value: float
+    problem: Problem
+    placement: Placement
+    candidate: int
+    reason: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    series: Series
+    integrator: Integrator
+
+    @classmethod
+    def of(cls, series: Series) -> "Search":
+        return cls(series, Integrator.of(series))
+
+    @property
+    def exact(self) -> bool:
+        """A posterior's mode only guides the sampler, so it may be rough."""
+        return self.series.layout.specification.method == "ml"
+
+    def locate(self, problem: Problem, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The parameters (S, P) at `positions` (S, P), and the log prior density at each."""
+        free = np.asarray(problem.centre) + positions @ np.asarray(problem.basis).T
+        # One compiled size serves any number of positions.
+        batches = np.resize(free, (-(-len(free) // _BATCH), _BATCH, free.shape[1]))
+        values, log_prior = zip(
+            *jax.device_get([locate(self.integrator.model, batch, problem.prior) for batch in batches]),
+            strict=True,
+        )
+        return np.concatenate(values)[: len(free)], np.concatenate(log_prior)[: len(free)]
+
+    def anchor(self, problem: Problem, position: np.ndarray, candidate: int) -> Anchors:
+        return Anchors(self.locate(problem, position[None])[0], np.array([candidate]))
+
+    def _climb(
+        self,
+        problem: Problem,
+        start: np.ndarray,
+        tolerance: float,
+        evaluations: int = _MAX_EVALUATIONS,
+        spreads: bool = True,
+    ) -> Maximum:
+        model, free = self.integrator.model, np.ones(len(start), bool)
+        if model.subject_effects and not spreads:
+            free[model.places["spread"]] = False
+        return jax.device_get(climb(model, problem, start, free, tolerance, evaluations))
+
+    def _only(self, problem: Problem, candidates: np.ndarray | int) -> Problem:
+        total = len(problem.log_weights)
+        return problem._replace(
+            log_weights=np.where(np.isin(np.arange(total), candidates), -np.log(total), -np.inf)
+        )
+
+    def run(self) -> Peak:
+        """The best peak from several starts."""
+        model, layout, count = self.integrator.model, self.series.layout, self.series.panel.candidates
+        basis, rule = standard_basis(layout), jax.device_put(self.integrator.without_effects())
+        problem = Problem(
+            self.integrator.panel, rule, prior_of(layout), np.zeros(model.size), basis, np.zeros(count)
+        )
+        problem = self._only(problem, count // 2)
+        positions, plausible = self._explore(problem), np.arange(count)
+        peaks = [Peak(position, -np.inf, problem, Placement(rule), count // 2) for position in positions]
+        if count > 1 and "low" in model.groups:
+            peaks, plausible = self._profile(
+                peaks[0], plausible, 5 * _NEGLIGIBLE + self.series.subjects / 20, False
+            )
+        peak = max(map(self._polish, peaks), key=lambda peak: np.nan_to_num(peak.value, nan=-np.inf))
+        if count > 1:
+            (peak,), plausible = self._profile(peak, plausible, _NEGLIGIBLE, True)
+            peak = self._polish(peak._replace(problem=self._only(peak.problem, plausible)))
+        return peak
+
+    def _explore(self, problem: Problem) -> list[np.ndarray]:
+        """The best distinct maxima without subject effects."""
+        given, subjects = self.series.layout.specification, self.series.subjects
+        count = STARTS_PER_STATE * given.states if given.model == "hmm" else 1
+        starts = [np.linalg.solve(problem.basis, free) for free in starting_points(self.series, count)]
+        if "low" not in self.integrator.model.groups:
+            return starts[:1]
+        if subjects > _SAMPLE:
+            sample = np.sort(np.random.default_rng(given.seed).choice(subjects, _SAMPLE, replace=False))
+            problem = problem._replace(rule=jax.device_put(self.integrator.without_effects(sample)))
+        if subjects > _SAMPLE or self.integrator.model.subject_effects:
+            # The prior keeps a start from a plateau at infinity, which the final model could not leave.
+            problem = problem._replace(prior=problem.prior._replace(strength=np.array(1.0)))
+        found = [self._climb(problem, start, 1e-4, spreads=False) for start in starts]
+        found.sort(key=lambda maximum: -np.nan_to_num(maximum.expansion.value, nan=-np.inf))
+        heights = np.array([maximum.expansion.value for maximum in found])
+        distinct = np.append(True, (np.diff(heights) < -0.1) & (heights[1:] > heights[0] - 10))
+        return [maximum.position for maximum, keep in zip(found, distinct, strict=True) if keep][:3]
+
+    def _profile(
+        self, peak: Peak, candidates: np.ndarray, margin: float, spreads: bool
+    ) -> tuple[list[Peak], np.ndarray]:
+        """The peak under the best of `candidates`, and those within `margin` of it."""
+        found = [
+            self._climb(self._only(peak.problem, c), peak.position, 1e-2, 60, spreads) for c in candidates
+        ]
+        heights = np.nan_to_num([maximum.expansion.value for maximum in found], nan=-np.inf)
+        best = int(candidates[heights.argmax()])
+        moved = peak._replace(
+            position=found[heights.argmax()].position, problem=self._only(peak.problem, best), candidate=best
+        )
+        return [moved], candidates[heights >= heights.max() - margin]
+
+    def _polish(self, peak: Peak) -> Peak:
+        """Place the rule and climb in turn, until a freshly placed rule leaves nothing to gain."""
+        position, problem, effects = peak.position, peak.problem, self.integrator.model.subject_effects
+        final, enough = (min(_EXACT, 0.5 / self.series.subjects), 0.01) if self.exact else (0.02, 0.5)
+        tolerance, precision = 0.02 if effects else final, 1e-8 if self.exact else 1e-3
+        for _ in range(_MAX_PLACEMENTS):
+            anchor = self.anchor(problem, position, peak.candidate)
+            placement = self.integrator.place(anchor, tolerance)
+            problem = problem._replace(rule=jax.device_put(placement.rule))
+            before = self._climb(problem, position, precision, 1).expansion.value
+            close = tolerance == final
+            found = self._climb(
+                problem, position, precision if close else 0.01, _MAX_EVALUATIONS if close else 30
+            )
+            position, gain = found.position, float(found.expansion.value - before)
+            settled = close and found.status == Status.CONVERGED and (gain < enough or not effects)
+            if settled or found.status == Status.NOT_FINITE or (close and gain < 1e-9):
+                break
+            tolerance = final if gain < 2 else tolerance
+        reason = (
+            ""
+            if settled
+            else f"The search for a maximum ended early ({Status(int(found.status)).name.lower().replace('_', ' ')})."
+        )
+        return Peak(
+            position,
+            float(found.expansion.value),
+            problem,
+            placement,
+            peak.candidate,
+            reason or unresolved_reason(placement),
+        )
+
+    def curvature(self, peak: Peak) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient and the negated Hessian in the standard basis, by differences of gradients."""
+
+        def gradients(steps: np.ndarray) -> np.ndarray:
+            return np.stack(
+                [self._climb(peak.problem, peak.position + step, 0.0, 1).expansion.gradient for step in steps]
+            )
+
+        steps = 1e-6 * np.eye(len(peak.position))
+        gradient = gradients(0 * steps[:1])
+        information = (gradient - gradients(steps)) / 1e-6
+        return gradient[0], np.nan_to_num(information + information.T) / 2
+
+
+def unresolved_reason(placement: Placement) -> str:
+    count = placement.unresolved
+    return (
+        f"The integral over the effects of {count:,} subjects did not reach its tolerance." if count else ""
+    )
+
+
+def find_peak(series: Series) -> tuple[Search, Peak]:
+    """For a regression, the grid of errors is refined until a finer one agrees with it."""
+    given, search = series.layout.specification, Search.of(series)
+    peak = search.run()
+    if given.model == "hmm":
+        return search, peak
+    # A posterior is only shifted by an error that hardly depends on the parameters.
+    allowed = 0.1 if search.exact else 0.1 + series.subjects / 1000
+    most = _MAX_PAIRED_POINTS if (given.model, given.order) == ("ar_error", 2) else GRID_POINTS[-2]
+    for points in GRID_POINTS[1:]:
+        finer = Search.of(
+            dataclasses.replace(series, layout=dataclasses.replace(series.layout, points=points))
+        )
+        anchor = search.anchor(peak.problem, peak.position, peak.candidate)
+        error = abs(
+            np.subtract(*(one.integrator.logliks(anchor, peak.problem.rule).sum() for one in (search, finer)))
+        )
+        if error < allowed:
+            return search, peak
+        if points > most:
+            break
+        search, peak = finer, finer._polish(peak)
+    return search, peak._replace(
+        reason=f"The integral over the errors is off by {error:.2g} on the finest grid."
+    )

@@ -1,0 +1,162 @@
+"""Fits of the same counts, ranked on the same times."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from zinflate.engines.hmm.criteria import by_subject, subject_logliks
+from zinflate.errors import InputError
+from zinflate.output.document import Block, Note, Plot
+from zinflate.output.figures import panels, series_style
+from zinflate.result import Result
+from zinflate.runtime import float64
+from zinflate.storage import ROWS, stored
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from zinflate.engines.hmm.result import HmmFit
+
+
+@stored("hmm.ranking")
+@dataclass(frozen=True, eq=False, repr=False)
+class Ranking(Result):
+    """`table` has a row for each model, best first, and is indexed by its place in the list of fits.
+
+    `log_cpo` has a row for each subject and a column for each Bayesian model.
+    """
+
+    table: pd.DataFrame
+    n_obs: int
+    n_given: int
+    converged: bool
+    log_cpo: pd.DataFrame | None = field(metadata=ROWS)
+
+    def plot(self) -> "Figure":
+        """Each model's sorted -log CPO: the lower line predicts subjects better."""
+        if self.log_cpo is None:
+            raise InputError("The CPO plot needs Bayesian fits, and a saved ranking needs include_data=True.")
+        with panels(height=4) as (figure, (axes,)):
+            for index, (name, values) in enumerate(self.log_cpo.items()):
+                axes.plot(
+                    np.arange(len(values)) + 1,
+                    np.sort(-values),
+                    label=name,
+                    markevery=0.15,
+                    **series_style(index),
+                )
+            axes.set(xlabel="Subjects, from best to worst predicted", ylabel="-log CPO")
+            axes.legend()
+        return figure
+
+    def _title(self) -> str:
+        return "Comparison of models over time"
+
+    def _summary_blocks(self) -> list[Block]:
+        table, blocks = self.table, list[Block]()
+        if not self.converged:
+            blocks.append(
+                Note(f"Not converged, and so ranked last: {'; '.join(table.model[~table.converged])}.")
+            )
+        scope = f"Every model is scored on the same {self.n_obs:,} counts"
+        blocks += [
+            f"{scope}, given {self.n_given:,} others that some model cannot score."
+            if self.n_given
+            else f"{scope}.",
+            table,
+        ]
+        if "lpml" not in table:
+            return [*blocks, "Smaller AIC and BIC are better."]
+        return [
+            *blocks,
+            "LPML leaves out one subject at a time; larger is better, and smaller WAIC and DIC are. A difference "
+            "from the best model under two standard errors decides nothing. high_k counts the subjects whose "
+            "term is unreliable (Pareto k above 0.7).",
+        ]
+
+    def _report_blocks(self) -> list[Block]:
+        return (
+            []
+            if self.log_cpo is None
+            else [Plot(self.plot(), "Sorted -log CPO of each model; lower is better.")]
+        )
+
+    def _as_dict(self) -> dict[str, Any]:
+        return {
+            "converged": self.converged,
+            "n_obs": self.n_obs,
+            "n_given": self.n_given,
+            "table": self.table.to_dict("records"),
+        }
+
+
+def _scored_cells(fits: Sequence["HmmFit"]) -> np.ndarray:
+    """The cells that every fit scores. Only a lagged model's want of earlier counts may differ."""
+    first, *others = (fit.subjects.series for fit in fits)
+    for number, other in enumerate(others, 2):
+        one, two = first.layout.specification, other.layout.specification
+        if one.method != two.method:
+            raise InputError(
+                f"Fit 1 is by {one.method} and fit {number} by {two.method}. Compare fits of one method."
+            )
+        same = first.timeline.labels.equals(other.timeline.labels) and np.array_equal(
+            first.timeline.time, other.timeline.time
+        )
+        same = same and np.array_equal(first.cells.count, other.cells.count, equal_nan=True)
+        if not same or not np.array_equal(first.dropped, other.dropped):
+            raise InputError(
+                f"Fits 1 and {number} are of different counts, subjects or times, so they cannot be compared."
+            )
+        if one.amount != two.amount:
+            raise InputError(f"Fits 1 and {number} do not model the same amount, so they cannot be compared.")
+    return np.logical_and.reduce([series.observed for series in (first, *others)])
+
+
+@float64
+def rank(fits: Sequence["HmmFit"]) -> Ranking:
+    """Rank Bayesian fits by leave-one-subject-out LPML, and maximum-likelihood fits by AIC."""
+    if not len(fits):
+        raise InputError("There are no fits to compare.")
+    scored, series = _scored_cells(fits), fits[0].subjects.series
+    names = [fit.specification.label for fit in fits]
+    names = [
+        f"{name} (fit {number})" if names.count(name) > 1 else name for number, name in enumerate(names, 1)
+    ]
+    table, log_cpo = pd.DataFrame({"model": names, "n_params": [len(fit.parameters) for fit in fits]}), None
+    logliks = (subject_logliks(fit.subjects, scored) for fit in fits)
+    if fits[0].estimate.posterior is None:
+        table["loglik"] = [found.sum() for found in logliks]
+        table["aic"], table["bic"] = (
+            cost * table.n_params - 2 * table.loglik for cost in (2, np.log(scored.sum()))
+        )
+        loss = table.aic
+    else:
+        found = [by_subject(each) for each in logliks]
+        log_cpo = pd.DataFrame(
+            {name: each.lpml.pointwise for name, each in zip(names, found, strict=True)},
+            series.timeline.labels,
+        )
+        loss = pd.Series([-each.lpml.elpd for each in found])
+        best = min(range(len(fits)), key=lambda index: (not fits[index].converged, loss[index]))
+        behind = log_cpo.to_numpy() - found[best].lpml.pointwise[:, None]
+        table = table.assign(
+            lpml=-loss,
+            difference=behind.sum(0),
+            se_difference=behind.std(0) * len(behind) ** 0.5,
+            waic=[each.waic.deviance for each in found],
+            dic=[each.dic.deviance for each in found],
+            high_k=[each.lpml.unreliable for each in found],
+        )
+    table["converged"] = [fit.converged for fit in fits]
+    table = table.iloc[np.lexsort((loss, ~table.converged))]
+    given = max(int(fit.subjects.series.observed.sum()) for fit in fits) - int(scored.sum())
+    return Ranking(
+        table,
+        int(scored.sum()),
+        given,
+        bool(table.converged.all()),
+        None if log_cpo is None else log_cpo[table.model],
+    )

@@ -1,0 +1,166 @@
+"""What a fit says about each subject: its states, its effects, its transitions and its future."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from zinflate.engines.hmm.bayes import anchor_count
+from zinflate.engines.hmm.design import Series
+from zinflate.engines.hmm.estimate import Estimate
+from zinflate.engines.hmm.integration import Anchors, Integrator
+from zinflate.errors import InputError
+from zinflate_kernels.hmm import paths
+from zinflate_kernels.hmm.marginal import Rule
+
+SCENARIOS = 400
+
+
+def summarised(draws: np.ndarray) -> dict[str, np.ndarray]:
+    """The mean and central 95% interval over the first axis."""
+    lower, upper = np.quantile(draws, [0.025, 0.975], axis=0)
+    return {"estimate": draws.mean(0), "lower": lower, "upper": upper}
+
+
+def draw_scenarios(
+    integrator: Integrator, anchors: Anchors, rule: Rule, count: int, seed: int
+) -> list[paths.Scenario]:
+    """About `count` draws of the subject effects given the data, shared out among the anchors."""
+    each = max(count // len(anchors.values), 1) if integrator.model.subject_effects else 1
+    random, count = np.random.default_rng(seed), each * len(anchors.values)
+    # A subject's draws come one from each stratum of its posterior, which steadies their averages.
+    strata = random.permuted(np.repeat(np.arange(count)[:, None], integrator.subjects, 1), axis=0)
+    marks = ((strata + random.uniform(size=strata.shape)) / count).reshape(-1, each, integrator.subjects)
+    rule = jax.device_put(rule)
+    return [
+        paths.Scenario(values, candidate, scores)
+        for values, candidate, uniforms in zip(*anchors, marks, strict=True)
+        for scores in integrator.draw_scores(values, candidate, rule, uniforms)
+    ]
+
+
+@dataclass(frozen=True, eq=False)
+class Subjects:
+    """The subjects of `series` under `estimate`, which may come from other data."""
+
+    series: Series
+    estimate: Estimate
+
+    @cached_property
+    def integrator(self) -> Integrator:
+        return Integrator.of(self.series)
+
+    @cached_property
+    def rule(self) -> Rule:
+        anchors = self.estimate.anchors.spaced(anchor_count(self.series.subjects))
+        return jax.device_put(self.integrator.place(anchors, self.integrator.tolerance / 3).rule)
+
+    @cached_property
+    def scenarios(self) -> list[paths.Scenario]:
+        subjects, seed = self.series.subjects, self.series.layout.specification.seed
+        count = SCENARIOS if subjects <= 10_000 else SCENARIOS // 8
+        anchors = self.estimate.anchors.spaced(count if subjects <= 200 else count // 8)
+        return draw_scenarios(self.integrator, anchors, self.rule, count, seed)
+
+    def each(self, kernel: Callable[..., Any]) -> Iterator[Any]:
+        for scenario in self.scenarios:
+            yield jax.device_get(kernel(self.integrator.model, scenario, self.integrator.panel))
+
+    def replicates(self, seed: int) -> Iterator[tuple[paths.Scenario, paths.Replicate]]:
+        seeds = np.random.default_rng(seed).integers(2**62, size=SCENARIOS)
+        for own_seed, scenario in zip(seeds, itertools.cycle(self.scenarios)):
+            yield (
+                scenario,
+                jax.device_get(
+                    paths.replicate(self.integrator.model, scenario, self.integrator.panel, own_seed)
+                ),
+            )
+
+    @cached_property
+    def smoothed(self) -> np.ndarray:
+        """(T, K, N)."""
+        return sum(found.smoothed for found in self.each(paths.smooth)) / len(self.scenarios)
+
+    @cached_property
+    def levels(self) -> np.ndarray:
+        """(draws, K, subjects)."""
+        return np.stack([found.levels[:, : self.series.subjects] for found in self.each(paths.smooth)])
+
+    @cached_property
+    def expected(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The mean, variance and probability of zero of each cell's count, given the counts before it."""
+        sums = sum(
+            np.stack([found.mean, found.variance + found.mean**2, found.p_zero])
+            for found in self.each(paths.expect)
+        )
+        mean, square, p_zero = map(self.series.timeline.cells, sums / len(self.scenarios))
+        return mean, square - mean**2, p_zero
+
+    def _keys(self) -> pd.DataFrame:
+        return self.series.timeline.keys(self.series.layout.specification)
+
+    def state_table(self) -> pd.DataFrame:
+        shares = self.series.timeline.cells(self.smoothed)
+        return self._keys().assign(
+            state=shares.argmax(1), **{f"p_state_{k}": p for k, p in enumerate(shares.T)}
+        )
+
+    def best_path(self) -> pd.DataFrame:
+        scores = np.median([scenario.scores for scenario in self.scenarios], 0)
+        scenario = paths.Scenario(self.estimate.point, self.estimate.change.argmax(), scores)
+        length = np.pad(self.series.timeline.length, (0, scores.shape[1] - self.series.subjects))
+        path = paths.best_path(self.integrator.model, scenario, self.integrator.panel, length)[0]
+        return self._keys().assign(state=self.series.timeline.cells(np.asarray(path)))
+
+    def effect_table(self) -> pd.DataFrame:
+        gaps = np.diff(self.levels, axis=1).swapaxes(0, 1)
+        names = ["gap"] if len(gaps) == 1 else [f"gap[{state + 1}]" for state in range(len(gaps))]
+        subject = {self.series.layout.specification.subject: self.series.timeline.labels}
+        effects = {"low": self.levels[:, 0], **dict(zip(names, gaps, strict=True))}
+        return pd.concat(
+            [
+                pd.DataFrame({**subject, "effect": name, **summarised(draws)})
+                for name, draws in effects.items()
+            ],
+            ignore_index=True,
+        )
+
+    def transition_table(self, times: list[float] | None) -> pd.DataFrame:
+        timeline, layout = self.series.timeline, self.series.layout
+        if times is None:
+            change = layout.candidates[self.estimate.change.argmax()] if layout.candidates else None
+            times = [timeline.time.max()] if change is None else [change - layout.step, change]
+        chosen = np.zeros(len(timeline.time), bool)
+        for time in times:
+            if not (found := (timeline.since(time) == 0) & (timeline.position > 0)).any():
+                raise InputError(f"No subject has a transition into time {time:g}.")
+            chosen |= found
+        anchors = Anchors(self.estimate.values, self.estimate.candidates).spaced(SCENARIOS)
+        place = timeline.position[chosen], ..., timeline.subject[chosen]
+
+        def at(values: np.ndarray, candidate: np.ndarray) -> np.ndarray:
+            return np.asarray(
+                paths.transitions(self.integrator.model, values, candidate, self.integrator.panel)
+            )[place]
+
+        found = summarised(np.stack(list(map(at, *anchors))))
+        if self.estimate.posterior is None:
+            found["estimate"] = at(self.estimate.point, self.estimate.change.argmax())
+        cell, origin, destination = np.indices(found["estimate"].shape).reshape(3, -1)
+        table = self._keys()[chosen].iloc[cell].reset_index(drop=True)
+        return table.assign(
+            origin=origin, destination=destination, **{name: x.ravel() for name, x in found.items()}
+        )
+
+    def forecast_table(self, ahead: np.ndarray, seed: int) -> pd.DataFrame:
+        """For the cells marked `ahead`, which follow their subject's last count."""
+        timeline, (mean, _, p_zero) = self.series.timeline, self.expected
+        counts = np.stack([timeline.cells(new.count)[ahead] for _, new in self.replicates(seed)])
+        lower, upper = np.quantile(counts, [0.025, 0.975], axis=0, method="inverted_cdf")
+        table = self.state_table()[ahead].reset_index(drop=True)
+        return table.assign(estimate=mean[ahead], lower=lower, upper=upper, p_zero=p_zero[ahead])
