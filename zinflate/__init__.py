@@ -7,6 +7,8 @@ from typing import Any
 _EXPORTS = {
     "InputError": "errors",
     "bagel": "engines.bagel.api",
+    "compare": "comparison.api",
+    "export": "output.export",
     "fit": "engines.regression.api",
     "hmm": "engines.hmm.api",
     "load": "storage",

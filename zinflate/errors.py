@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from numbers import Integral
 
 
 class InputError(ValueError):
@@ -21,3 +22,8 @@ def check_choice(argument: str, value: object, choices: Iterable[str]) -> None:
         raise InputError(
             f"{argument} must be one of {', '.join(allowed)}, not {value!r}.{suggestion(value, allowed)}"
         )
+
+
+def check_whole(argument: str, value: object, least: int, most: int = 2**63 - 1) -> None:
+    if not isinstance(value, Integral) or not least <= int(value) <= most:
+        raise InputError(f"{argument} must be a whole number from {least:,} to {most:,}, not {value!r}.")

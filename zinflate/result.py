@@ -6,11 +6,13 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from zinflate import storage
 from zinflate.atomic import replacing
 from zinflate.output import page, text
 from zinflate.output.document import Block
+from zinflate.output.export import export
 
 
 class Result(ABC):
@@ -32,6 +34,10 @@ class Result(ABC):
     @abstractmethod
     def _as_dict(self) -> dict[str, Any]: ...
 
+    def _main_table(self) -> pd.DataFrame:
+        """What `export` writes: by default the summary's first table."""
+        return next(block for block in self._summary_blocks() if isinstance(block, pd.DataFrame))
+
     def summary(self) -> str:
         """The results as plain text."""
         return text.render(self._title(), self._summary_blocks())
@@ -49,6 +55,10 @@ class Result(ABC):
         with replacing(path) as scratch:
             blocks = [*self._summary_blocks(), *self._report_blocks()]
             scratch.write_text(page.page(self._title(), blocks), encoding="utf-8")
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write the main table as CSV, Markdown or LaTeX, by the file's extension."""
+        export(self._main_table(), path)
 
     def __repr__(self) -> str:
         return str(self.summary())

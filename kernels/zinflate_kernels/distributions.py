@@ -14,7 +14,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from zinflate_kernels.families import FAMILIES, Family, Moments
-from zinflate_kernels.special import log, log_shares, logaddexp
+from zinflate_kernels.special import exp, expm1, log, log_shares, logaddexp
+from zinflate_kernels.taylor import value_of, where
 
 ZEROS = ("none", "inflated", "hurdle")
 
@@ -22,7 +23,7 @@ ZEROS = ("none", "inflated", "hurdle")
 _TRUNCATED_LIMIT = 300.0
 
 # The linear predictor of each part, by name. All arguments of a method broadcast against each other.
-Predictors = Mapping[str, Array]
+Predictors = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -60,13 +61,13 @@ class Distribution:
         """`logpmf` less `log_constant`."""
         if self.zero == "hurdle":
             counted = self.is_counted(y, trials)
-            count = self.log_count(jnp.where(counted, y, 1.0), jnp.where(counted, trials, 2.0), predictors)
-            return self.log_class(y, trials, predictors) + jnp.where(counted, count, 0.0)
+            count = self.log_count(where(counted, y, 1.0), where(counted, trials, 2.0), predictors)
+            return self.log_class(y, trials, predictors) + where(counted, count, 0.0)
         count = self.log_count(y, trials, predictors)
         if self.zero == "none":
             return count
         mixed = logaddexp(self._end_logit(y, predictors), count)
-        return jnp.where(self.is_counted(y, trials), count, mixed) - self._log_total(trials, predictors)
+        return where(self.is_counted(y, trials), count, mixed) - self._log_total(trials, predictors)
 
     def is_counted(self, y: Any, trials: Any) -> Any:
         """Whether `y` can only have come from the count class. Takes NumPy arrays too."""
@@ -75,8 +76,8 @@ class Distribution:
     def log_class(self, y: Array, trials: Array, predictors: Predictors) -> Array:
         """Under a hurdle, the log-probability of the class of `y`. Reads only `class_parts`."""
         if not self.ceiling:
-            return jnp.where(y == 0, *log_shares(predictors["zero"]))
-        logit = jnp.where(self.is_counted(y, trials), 0.0, self._end_logit(y, predictors))
+            return where(y == 0, *log_shares(predictors["zero"]))
+        logit = where(self.is_counted(y, trials), 0.0, self._end_logit(y, predictors))
         return logit - self._log_total(trials, predictors)
 
     def log_count(self, y: Array, trials: Array, predictors: Predictors) -> Array:
@@ -90,14 +91,14 @@ class Distribution:
         if self.zero == "none":
             return {"count": jnp.ones_like(predictors["mean"])}
         log_total = self._log_total(trials, predictors)
-        ends = {part: jnp.exp(predictors[part] - log_total) for part in self.class_parts}
-        return {"count": jnp.where(self._has_count_class(trials), jnp.exp(-log_total), 0.0), **ends}
+        ends = {part: exp(predictors[part] - log_total) for part in self.class_parts}
+        return {"count": where(self._has_count_class(trials), exp(-log_total), 0.0), **ends}
 
     def count_moments(self, trials: Array, predictors: Predictors) -> Moments:
         """Mean and variance within the count class."""
         if self.zero != "hurdle":
             return self._family(trials, predictors).moments()
-        trials = jnp.where(self._has_count_class(trials), trials, 2.0)
+        trials = where(self._has_count_class(trials), trials, 2.0)
         family = self._family(trials, predictors)
         if self.ceiling:
             # Count from the nearer end, so that the ceiling's mass is small when it is taken away.
@@ -106,10 +107,10 @@ class Distribution:
         mean, variance = family.moments()
         square, kept = variance + mean * mean, self._kept_mass(family)
         if self.ceiling:
-            top = jnp.exp(_mirrored(family).log_zero())
+            top = exp(_mirrored(family).log_zero())
             mean, square = mean - trials * top, square - trials * trials * top
         mean, variance = mean / kept, jnp.maximum(square / kept - (mean / kept) ** 2, 0.0)
-        return Moments(jnp.where(flipped, trials - mean, mean) if self.ceiling else mean, variance)
+        return Moments(where(flipped, trials - mean, mean) if self.ceiling else mean, variance)
 
     def moments(self, trials: Array, predictors: Predictors) -> Moments:
         share = self.class_shares(trials, predictors)
@@ -136,8 +137,8 @@ class Distribution:
         else:
             y = family.sample_positive(count_key)
         share, u = self.class_shares(trials, predictors), jax.random.uniform(class_key, trials.shape)
-        y = jnp.where(u < share["count"], y, trials if self.ceiling else 0.0)
-        return jnp.where(1 - u <= share.get("zero", 0.0), 0.0, y)
+        y = where(u < share["count"], y, trials if self.ceiling else 0.0)
+        return where(1 - u <= share.get("zero", 0.0), 0.0, y)
 
     def _sample_between_ends(self, key: Array, trials: Array, predictors: Predictors) -> Array:
         """Invert the distribution function of the truncated count class, one count at a time."""
@@ -145,7 +146,7 @@ class Distribution:
 
         def advance(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             y, left, searching = state
-            left -= jnp.exp(self.log_count(y, trials, predictors) + self.log_constant(y, trials))
+            left -= exp(self.log_count(y, trials, predictors) + self.log_constant(y, trials))
             searching &= (left > 0) & (y < last)
             return y + searching, left, searching
 
@@ -155,33 +156,32 @@ class Distribution:
     def _family(self, trials: Array, predictors: Predictors) -> Family:
         location = predictors["mean"]
         if self.zero == "hurdle":
-            limit = _TRUNCATED_LIMIT
-            location = jnp.where(jnp.abs(location) > limit, jnp.sign(location) * limit, location)
+            value = value_of(location)
+            location = where(jnp.abs(value) > _TRUNCATED_LIMIT, jnp.sign(value) * _TRUNCATED_LIMIT, location)
         return FAMILIES[self.family](location, predictors.get("dispersion", location), trials)
 
     def _kept_mass(self, family: Family) -> Array:
         """The family's probability of the counts that a hurdle leaves to it."""
         bottom = family.log_zero()
         if not self.ceiling:
-            return -jnp.expm1(bottom)
+            return -expm1(bottom)
         top = _mirrored(family).log_zero()
-        low = family.location < 0
-        return -jnp.expm1(jnp.where(low, bottom, top)) - jnp.exp(jnp.where(low, top, bottom))
+        low = value_of(family.location) < 0
+        return -expm1(where(low, bottom, top)) - exp(where(low, top, bottom))
 
     def _has_count_class(self, trials: Array) -> Array | bool:
         return trials > 1 if self.ceiling and self.zero == "hurdle" else True
 
     def _end_logit(self, y: Array, predictors: Predictors) -> Array:
         return (
-            jnp.where(y == 0, predictors["zero"], predictors["ceiling"])
-            if self.ceiling
-            else predictors["zero"]
+            where(y == 0, predictors["zero"], predictors["ceiling"]) if self.ceiling else predictors["zero"]
         )
 
     def _log_total(self, trials: Array, predictors: Predictors) -> Array:
         """The log of the summed odds of the classes."""
         ends = logaddexp(predictors["zero"], predictors["ceiling"]) if self.ceiling else predictors["zero"]
-        return jnp.where(self._has_count_class(trials), -log_shares(ends)[1], ends)
+        total = -log_shares(ends)[1]
+        return where(self._has_count_class(trials), total, ends) if self.ceiling else total
 
 
 def _mirrored(family: Family) -> Family:

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from zinflate_kernels.special import log_factorial, log_multichoose, log_no_success, log_shares, shares
+from zinflate_kernels.special import exp, log_factorial, log_multichoose, log_no_success, log_shares, shares
+from zinflate_kernels.taylor import value_of, where
 
 # JAX draws Poisson counts in float32, which distorts them at large rates.
 _LARGE_RATE = 1000.0
@@ -17,7 +18,8 @@ class Family(ABC):
     """One count distribution at given parameters, which broadcast against each other.
 
     `location` is the log mean, or for a bounded family the logit of the mean share of `trials`.
-    `dispersion` is on the log scale. A family ignores what it does not have.
+    `dispersion` is on the log scale. A family ignores what it does not have. `log_kernel` and `log_zero`
+    also run on `Taylor`s, so they use arithmetic, `special` and `taylor.where` alone.
     """
 
     bounded = False
@@ -78,17 +80,17 @@ class Poisson(Family):
         return y * self.location + self.log_zero()
 
     def log_zero(self) -> Array:
-        return -jnp.exp(self.location)
+        return -exp(self.location)
 
     def moments(self) -> Moments:
-        return Moments(jnp.exp(self.location), jnp.exp(self.location))
+        return Moments(exp(self.location), exp(self.location))
 
     def sample(self, key: Array) -> Array:
-        return _poisson_draw(key, jnp.exp(self.location))
+        return _poisson_draw(key, exp(self.location))
 
     def sample_positive(self, key: Array) -> Array:
         first_key, rest_key = jax.random.split(key)
-        remaining = jnp.exp(self.location) - _first_event_hazard(first_key, self.log_zero())
+        remaining = exp(self.location) - _first_event_hazard(first_key, self.log_zero())
         return 1 + _poisson_draw(rest_key, jnp.maximum(remaining, 0))
 
 
@@ -106,20 +108,20 @@ class NegativeBinomial(Family):
 
     def log_zero(self) -> Array:
         log_size, log_odds = self._log_size_and_odds()
-        return jnp.exp(log_size) * log_shares(log_odds)[1]
+        return exp(log_size) * log_shares(log_odds)[1]
 
     def moments(self) -> Moments:
-        mean = jnp.exp(self.location)
-        return Moments(mean, mean * (1 + jnp.exp(self._log_size_and_odds()[1])))
+        mean = exp(self.location)
+        return Moments(mean, mean * (1 + exp(self._log_size_and_odds()[1])))
 
     def sample(self, key: Array) -> Array:
-        size, odds = map(jnp.exp, self._log_size_and_odds())
+        size, odds = map(exp, self._log_size_and_odds())
         rate_key, count_key = jax.random.split(key)
         return _poisson_draw(count_key, jax.random.gamma(rate_key, size) * odds)
 
     def sample_positive(self, key: Array) -> Array:
         # A Poisson process with a gamma rate: its first event, the rate given that event, then the rest.
-        size, odds = map(jnp.exp, self._log_size_and_odds())
+        size, odds = map(exp, self._log_size_and_odds())
         first_key, rate_key, rest_key = jax.random.split(key, 3)
         spent = jnp.expm1(_first_event_hazard(first_key, self.log_zero()) / size)
         scale = jnp.maximum(odds - spent, 0) / (1 + spent)
@@ -134,9 +136,9 @@ class LinearNegativeBinomial(NegativeBinomial):
 
     def log_zero(self) -> Array:
         # Near the Poisson limit the slope of log(1 + phi) / phi cancels, so its series takes over.
-        phi = jnp.exp(self.dispersion)
+        phi = exp(self.dispersion)
         series = 1 - phi * (1 / 2 - phi * (1 / 3 - phi * (1 / 4 - phi / 5)))
-        return jnp.where(phi < 1e-3, -jnp.exp(self.location) * series, super().log_zero())
+        return where(value_of(phi) < 1e-3, -exp(self.location) * series, super().log_zero())
 
 
 class Binomial(Family):
@@ -169,7 +171,7 @@ class BetaBinomial(Family):
 
     def _shapes(self) -> tuple[Array, Array]:
         share, rest = shares(self.location)
-        return share * jnp.exp(self.dispersion), rest * jnp.exp(self.dispersion)
+        return share * exp(self.dispersion), rest * exp(self.dispersion)
 
     def log_kernel(self, y: Array) -> Array:
         log_share, log_rest = log_shares(self.location)

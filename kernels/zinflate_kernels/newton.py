@@ -107,12 +107,13 @@ def _trust_step(at: Expansion, free: Array, radius: Array) -> tuple[Array, Array
     identity = jnp.eye(free.size)
     gradient = jnp.where(free, at.gradient, 0.0)
     curvature = jnp.where(free[:, None] & free[None, :], -at.hessian, identity)
-    least = 1e-14 * jnp.abs(curvature).max() + 1e-12
+    # Rounding must not make a flat direction look like a saddle.
+    curvature += jnp.diag(1e-14 * jnp.abs(jnp.diag(curvature)))
     # With this much damping a concave function's step is at most 200 radii.
     useful = jnp.linalg.norm(gradient) / radius / 200
 
     def damp(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        damping = jnp.where(state[0] == 0, least, jnp.maximum(3 * state[0], useful))
+        damping = jnp.where(state[0] == 0, 1e-12, jnp.maximum(3 * state[0], useful))
         factor = lax.linalg.cholesky(curvature + damping * identity, symmetrize_input=False)
         step = cho_solve((factor, True), gradient)
         return damping, step, jnp.linalg.norm(step)
@@ -124,4 +125,4 @@ def _trust_step(at: Expansion, free: Array, radius: Array) -> tuple[Array, Array
     damping, step, length = lax.while_loop(unusable, damp, (jnp.zeros(()), gradient, jnp.full((), jnp.inf)))
     step = step * jnp.minimum(1.0, radius / length)
     promised = step @ (gradient - curvature @ step / 2)
-    return step, promised, (damping <= jnp.maximum(least, _FLAT)) & ((length <= radius) | (radius > 0.1))
+    return step, promised, (damping <= _FLAT) & ((length <= radius) | (radius > 0.1))

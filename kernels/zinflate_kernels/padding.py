@@ -6,3 +6,9 @@ def padded_size(size: int, smallest: int, growth: int = 2) -> int:
     while smallest < size:
         smallest *= growth
     return smallest
+
+
+def snug_size(size: int, step: int) -> int:
+    """A multiple of `step` that holds `size`, in four sizes a doubling. For padding that costs work."""
+    step = max(step, padded_size(size, step) // 8)
+    return max(-(-size // step), 1) * step

@@ -1,15 +1,18 @@
 """Special functions that stay accurate at the extremes and that XLA can vectorise.
 
 XLA's float64 `log` and `lgamma` run one element at a time on a CPU, and hold back whatever is fused
-with them. The versions here use arithmetic alone. They need float64.
+with them. The versions here use arithmetic alone. They need float64, and take arrays or `Taylor`s.
 """
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+
+from zinflate_kernels.taylor import computed_once, elementwise, value_of, where
 
 _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
 _MANTISSA_MASK = 2**52 - 1
@@ -37,24 +40,42 @@ def _log(x: Array, x_minus_one: Array) -> Array:
     excess = jnp.where(exponent == 0, x_minus_one, factor - 1)
     ratio = excess / (excess + 2)
     value = exponent.astype(jnp.int32) * math.log(2) + ratio * _polynomial(_ATANH_SERIES, ratio * ratio)
-    return jnp.where(x > 0, jnp.where(x < math.inf, value, x), jnp.where(x == 0, -math.inf, math.nan))
+    edge = jnp.where(x == 0, -math.inf, jnp.where(x > 0, x, math.nan))
+    return computed_once(jnp.where((x > 0) & (x < math.inf), value, edge))
 
 
-@jax.custom_jvp
+def _log_derivatives(x: Array) -> tuple[Array, Array]:
+    inverse = 1 / x
+    return inverse, -inverse * inverse
+
+
+@elementwise(lambda x, _: _log_derivatives(x))
 def log(x: Array) -> Array:
     return _log(x, x - 1)
 
 
-@jax.custom_jvp
+@elementwise(lambda x, _: _log_derivatives(1 + x))
 def log1p(x: Array) -> Array:
     return _log(1 + x, x)
 
 
-log.defjvps(lambda tangent, _, x: tangent * (1 / x))
-log1p.defjvps(lambda tangent, _, x: tangent * (1 / (1 + x)))
+@elementwise(lambda _, value: (value, value))
+def exp(x: Array) -> Array:
+    return jnp.exp(x)
 
 
-@jax.custom_jvp
+@elementwise(lambda _, value: (value + 1, value + 1))
+def expm1(x: Array) -> Array:
+    return jnp.expm1(x)
+
+
+def _shares_derivatives(_: Array, value: tuple[Array, Array]) -> Any:
+    share, rest = value
+    slope = share * rest
+    return (slope, -slope), (slope * (rest - share), slope * (share - rest))
+
+
+@elementwise(_shares_derivatives)
 def shares(logit: Array) -> tuple[Array, Array]:
     """`sigmoid(logit)` and its complement, each with full relative accuracy."""
     odds = jnp.exp(-jnp.abs(logit))
@@ -62,34 +83,22 @@ def shares(logit: Array) -> tuple[Array, Array]:
     return jnp.where(logit > 0, larger, odds * larger), jnp.where(logit > 0, odds * larger, larger)
 
 
-@shares.defjvp
-def _shares_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Array, Array], ...]:
-    share, rest = shares(*primals)
-    change = share * rest * tangents[0]
-    return (share, rest), (change, -change)
+def _log_shares_derivatives(logit: Array, _: Any) -> Any:
+    share, rest = shares(logit)
+    return (rest, -share), (-share * rest, -share * rest)
 
 
-@jax.custom_jvp
+@elementwise(_log_shares_derivatives)
 def log_shares(logit: Array) -> tuple[Array, Array]:
     """The logarithms of `shares(logit)`."""
     log_total = log1p(jnp.exp(-jnp.abs(logit)))
     return jnp.minimum(logit, 0) - log_total, jnp.minimum(-logit, 0) - log_total
 
 
-@log_shares.defjvp
-def _log_shares_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Array, Array], ...]:
-    share, rest = shares(*primals)
-    return log_shares(*primals), (rest * tangents[0], -share * tangents[0])
-
-
-@jax.custom_jvp
-def logaddexp(a: Array, b: Array) -> Array:
-    return jnp.maximum(a, b) + log1p(jnp.exp(-jnp.abs(a - b)))
-
-
-logaddexp.defjvps(
-    lambda tangent, _, a, b: shares(a - b)[0] * tangent, lambda tangent, _, a, b: shares(a - b)[1] * tangent
-)
+def logaddexp(a: Any, b: Any) -> Any:
+    first_larger = value_of(a) > value_of(b)
+    larger, smaller = where(first_larger, a, b), where(first_larger, b, a)
+    return larger + log1p(exp(smaller - larger))
 
 
 def _stirling_series(x: Array) -> Array:
@@ -103,11 +112,17 @@ def _shift_product(x: Array) -> Array:
     return middle * (middle * middle - 1) * (middle * middle - 4)
 
 
-def _digamma_remainder(x: Array) -> Array:
-    """digamma(x + 1) - log(x + 6)."""
-    inverse, square = 1 / (x + _SHIFT), (x + 3) ** 2
-    series = _polynomial([(2 * k + 1) * c for k, c in enumerate(_STIRLING)], inverse * inverse)
-    return -inverse * (0.5 + inverse * series) - ((5 * square - 15) * square + 4) / _shift_product(x)
+def _polygamma_remainders(x: Array) -> tuple[Array, Array]:
+    """digamma(x + 1) - log(x + 6), and its derivative."""
+    inverse, middle = 1 / (x + _SHIFT), x + 3
+    square, scale = middle * middle, 1 / _shift_product(x)
+    once = _polynomial([(2 * k + 1) * c for k, c in enumerate(_STIRLING)], inverse * inverse)
+    twice = _polynomial([(2 * k + 1) * (2 * k + 2) * c for k, c in enumerate(_STIRLING)], inverse * inverse)
+    reciprocals = ((5 * square - 15) * square + 4) * scale
+    squares = reciprocals * reciprocals - (20 * square - 30) * middle * scale
+    return -inverse * (0.5 + inverse * once) - reciprocals, inverse * inverse * (
+        0.5 + inverse * twice
+    ) + squares
 
 
 def log_factorial(k: Array) -> Array:
@@ -116,7 +131,16 @@ def log_factorial(k: Array) -> Array:
     return jnp.where(k > 1, (shifted - 0.5) * log(shifted) + small_terms, 0.0)
 
 
-@jax.custom_jvp
+def _multichoose_derivatives(log_size: Array, _: Array, k: Array) -> tuple[Array, Array]:
+    size = jnp.exp(log_size)
+    (top, top_slope), (bottom, bottom_slope) = _polygamma_remainders(size + k), _polygamma_remainders(size)
+    ratio, inverse = k * (1 / (size + _SHIFT)), 1 / (size + jnp.maximum(k, 1))
+    digammas = computed_once(size * (log1p(ratio) + top - bottom))
+    trigammas = size * (top_slope - bottom_slope - ratio * (1 / (size + k + _SHIFT))) - k * inverse * inverse
+    return digammas + k * inverse, computed_once(digammas + size * trigammas)
+
+
+@elementwise(_multichoose_derivatives)
 def log_multichoose(log_size: Array, k: Array) -> Array:
     """log of Gamma(size + k) / (Gamma(size) k!), differentiable in `log_size`.
 
@@ -124,26 +148,19 @@ def log_multichoose(log_size: Array, k: Array) -> Array:
     """
     size = jnp.exp(log_size)
     total, a, b = size + k, size + _SHIFT, k + _SHIFT
-    powers = (a - 0.5) * log1p(k / a) + (b - 0.5) * log1p(size / b) - (_SHIFT - 0.5) * log(total + _SHIFT)
+    powers = (
+        (a - 0.5) * log1p(k * (1 / a)) + (b - 0.5) * log1p(size / b) - (_SHIFT - 0.5) * log(total + _SHIFT)
+    )
     products = _shift_product(size) / _shift_product(total) * _shift_product(k) / total
     series = _stirling_series(total) - _stirling_series(size) - _stirling_series(k)
     value = powers + log_size + log(products) + series + (_SHIFT - _HALF_LOG_TWO_PI)
-    return jnp.where(k > 0, value, 0.0)
+    return computed_once(jnp.where(k > 0, value, 0.0))
 
 
-def _multichoose_slope(tangent: Array, _: Array, log_size: Array, k: Array) -> Array:
-    size = jnp.exp(log_size)
-    digammas = log1p(k / (size + _SHIFT)) + _digamma_remainder(size + k) - _digamma_remainder(size)
-    return tangent * jnp.where(k > 0, size * digammas + k / (size + jnp.maximum(k, 1)), 0.0)
-
-
-log_multichoose.defjvps(_multichoose_slope, None)
-
-
-def log_no_success(alpha: Array, beta: Array, trials: Array) -> Array:
+def log_no_success(alpha: Any, beta: Any, trials: Array) -> Any:
     """log of Beta(alpha, beta + trials) / Beta(alpha, beta), with full relative accuracy as it nears 0."""
     product = alpha * trials
-    growth = jnp.zeros_like(product)
+    growth: Any = 0.0
     for step in range(_SHIFT):
         factor = product / ((beta + step) * (beta + alpha + trials + step))
         growth = growth + factor + growth * factor
@@ -156,10 +173,12 @@ def log_no_success(alpha: Array, beta: Array, trials: Array) -> Array:
     return _stirling_change(b, alpha) - _stirling_change(b + trials, alpha) - powers - log1p(growth)
 
 
-def _stirling_change(x: Array, step: Array) -> Array:
+def _stirling_change(x: Any, step: Any) -> Any:
     """Stirling's series at `x + step` less that at `x`, by divided differences."""
     u, v = 1 / x, 1 / (x + step)
-    value, difference = _STIRLING[-1] + 0 * u, 0 * u
+    u_squared, v_squared = u * u, v * v
+    value: Any = _STIRLING[-1]
+    difference: Any = 0.0
     for coefficient in reversed(_STIRLING[:-1]):
-        value, difference = value * (u * u) + coefficient, difference * (v * v) + value
+        value, difference = value * u_squared + coefficient, difference * v_squared + value
     return -step * u * v * (value + v * (u + v) * difference)

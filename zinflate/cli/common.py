@@ -18,6 +18,8 @@ BAD_INPUT, NOT_CONVERGED = 2, 3
 
 Data = Annotated[str, typer.Argument(metavar="DATA", help="A data file, or example:NAME.")]
 Seed = Annotated[int, typer.Option(help="Seed of every random choice.")]
+Device = Annotated[str, typer.Option(help="auto, cpu or gpu.")]
+Export = Annotated[Path | None, typer.Option(help="Write the main table to a .csv, .md or .tex file.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the results as JSON in place of the summary.")]
 Report = Annotated[Path | None, typer.Option(help="Write an HTML report to this file.")]
 Save = Annotated[Path | None, typer.Option(help="Save the result to this file.")]
@@ -43,14 +45,21 @@ def deliver(
     report: Path | None,
     save: Path | None,
     include_data: bool = False,
+    export: Path | None = None,
 ) -> None:
     """Compute a result, print it, write its files and set the exit status."""
-    check_outputs(source, report, save)
+    check_outputs(source, report, save, export)
+    if export:
+        from zinflate.output.export import check_exportable
+
+        check_exportable(export)
     use_compile_cache()
     result = compute()
     print(json.dumps(result.to_dict(), indent=2) if as_json else result.summary())
     if save:
         result.save(save, include_data)
+    if export:
+        result.export(export)
     if report:
         result.report(report)
     if not result.converged:

@@ -1,5 +1,6 @@
 """The `zinflate` command."""
 
+import io
 import sys
 from importlib import import_module
 
@@ -25,6 +26,8 @@ app.command("clear-cache", help="Delete the compiled programs kept between runs.
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except InputError as error:

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from zinflate.data import columns
 from zinflate.errors import InputError, suggestion
-from zinflate.formula.expressions import Factor, expression
+from zinflate.formula.expressions import Factor, expression, spelling
 from zinflate.formula.rows import Reader, Rows
 from zinflate.formula.terms import Product, abstract, products
 from zinflate.storage import stored
@@ -56,18 +57,21 @@ class Variable:
 
     def values(self, rows: Rows, value: np.ndarray | Factor | None = None) -> np.ndarray:
         """Numbers as (columns, rows), or each row's index into `levels`."""
-        found = expression(self.text)
-        if value is None and found.column:
-            value = rows.get(found.column, self.readers[found.column])
-            value = Factor(value) if self.levels else value
-        elif value is None:
-            value = found.evaluate(rows, self.state)
+        value = self._evaluate(rows) if value is None else value
         if isinstance(value, Factor):
-            return self._codes(value, rows)
-        if not found.column and not np.isfinite(value).all():
+            codes = self._codes(value)
+            if (unseen := codes < 0).any():
+                raise self._unseen(value.groups[unseen.argmax()], rows.first(unseen))
+            return codes
+        if not expression(self.text).column and not np.isfinite(value).all():
             bad = ~np.isfinite(np.atleast_2d(value)).all(axis=0)
             raise InputError(f"The term '{self.text}' is infinite or undefined in {rows.first(bad)}.")
         return np.atleast_2d(value)
+
+    def knows(self, rows: Rows) -> np.ndarray:
+        """Which rows have no level that is new to this variable."""
+        value = self._evaluate(rows)
+        return self._codes(value) >= 0 if isinstance(value, Factor) else np.ones(len(rows), bool)
 
     def coded(self, values: np.ndarray, reduced: bool) -> np.ndarray:
         if self.levels is None:
@@ -77,23 +81,24 @@ class Variable:
             return indicators[:-1].astype(np.int8) - indicators[-1]
         return indicators[int(reduced) :]
 
-    def _codes(self, value: Factor, rows: Rows) -> np.ndarray:
-        known = {_spelling(level): index for index, level in enumerate(self.levels or [])}
-        lookup = [known.get(_spelling(level), -1) for level in value.groups.categories]
-        codes = np.array([*lookup, -1])[value.groups.codes]
-        if (unseen := codes < 0).any():
-            level = value.groups[unseen.argmax()]
-            if value.groups.codes[unseen.argmax()] < 0:
-                raise InputError(f"The term '{self.text}' has no level for {rows.first(unseen)}.")
-            raise InputError(
-                f"'{self.text}' has the level '{level}' in {rows.first(unseen)}, which the fit never saw."
-                + (suggestion(level, known) or f" Its levels are: {', '.join(list(known)[:20])}.")
-            )
-        return codes
+    def _evaluate(self, rows: Rows) -> np.ndarray | Factor:
+        found = expression(self.text)
+        if not found.column:
+            return found.evaluate(rows, self.state)
+        value = rows.get(found.column, self.readers[found.column])
+        return Factor(value) if self.levels else value
 
+    def _codes(self, value: Factor) -> np.ndarray:
+        known = {spelling(level): index for index, level in enumerate(self.levels or [])}
+        lookup = [known.get(spelling(level), -1) for level in value.groups.categories]
+        return np.array([*lookup, -1])[value.groups.codes]
 
-def _spelling(level: Any) -> str:
-    return f"{level:.15g}" if isinstance(level, float) else str(level)
+    def _unseen(self, level: Any, row: str) -> InputError:
+        if pd.isna(level):
+            return InputError(f"The term '{self.text}' has no level for {row}.")
+        known = list(map(spelling, self.levels or []))
+        hint = suggestion(level, known) or f" Its levels are: {', '.join(known[:20])}."
+        return InputError(f"'{self.text}' has the level '{level}' in {row}, which the fit never saw.{hint}")
 
 
 def _learn_variable(text: str, rows: Rows) -> tuple[Variable, np.ndarray]:

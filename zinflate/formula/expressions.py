@@ -112,6 +112,11 @@ class Expression:
         return value
 
 
+def spelling(level: Any) -> str:
+    """A level as text, the same whether it was read as 2, 2.0 or "2"."""
+    return f"{level:.15g}" if isinstance(level, float) else str(level)
+
+
 @functools.lru_cache(4096)
 def expression(text: str) -> Expression:
     # Every name becomes `_0`, `_1`, ..., so that dots, spaces and Python's keywords are all plain names.
@@ -219,8 +224,8 @@ class _Evaluation(ast.NodeVisitor):
 
     def _label(self, groups: pd.Categorical, label: Any) -> Any:
         """The level that the formula spells `label`. A misspelling is refused when the model is fitted."""
-        spelled = f"{label:.15g}" if isinstance(label, float) else str(label)
-        known = {str(level): level for level in groups.categories}
+        spelled = spelling(label)
+        known = {spelling(level): level for level in groups.categories}
         if spelled not in known and not self.state.get("learned"):
             raise InputError(
                 f"The term '{self.expression.text}' names the level '{spelled}', which is not in the data."

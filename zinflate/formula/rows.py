@@ -21,7 +21,7 @@ class Rows:
     frame: pd.DataFrame
     positions: np.ndarray | None = None
     replaced: Mapping[str, Values] = field(default_factory=dict)
-    _read: dict[tuple[str, Reader], Values] = field(default_factory=dict, repr=False)
+    cache: dict[tuple[str, Reader], Values] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
         return len(self.frame if self.positions is None else self.positions)
@@ -29,9 +29,9 @@ class Rows:
     def get(self, name: str, reader: Reader = columns.covariate) -> Any:
         if name in self.replaced:
             return reader(pd.DataFrame({name: self.replaced[name]}), name)
-        if (name, reader) not in self._read:
-            self._read[name, reader] = reader(self.frame, name)
-        values = self._read[name, reader]
+        if (name, reader) not in self.cache:
+            self.cache[name, reader] = reader(self.frame, name)
+        values = self.cache[name, reader]
         return values if self.positions is None else values[self.positions]
 
     def missing(self, readers: Mapping[str, Reader]) -> np.ndarray:
@@ -47,11 +47,11 @@ class Rows:
         if isinstance(keep, np.ndarray) and keep.dtype == bool and keep.all():
             return self
         replaced = {name: values[keep] for name, values in self.replaced.items()}
-        return Rows(self.frame, self.index()[keep], replaced, self._read)
+        return Rows(self.frame, self.index()[keep], replaced, self.cache)
 
     def replace(self, name: str, values: Values) -> "Rows":
         """The same rows, had the column held `values`."""
-        return Rows(self.frame, self.positions, {**self.replaced, name: values}, self._read)
+        return Rows(self.frame, self.positions, {**self.replaced, name: values}, self.cache)
 
     def index(self) -> np.ndarray:
         return np.arange(len(self.frame)) if self.positions is None else self.positions

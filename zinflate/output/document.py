@@ -35,10 +35,10 @@ ABSENT = "-"
 
 
 def number(value: float) -> str:
-    """Three decimals, or three significant digits where those would hide the value."""
+    """Three decimals, or two significant digits where those would hide the value."""
     if math.isnan(value):
         return ABSENT
-    return f"{value:.3f}" if 0.01 <= abs(value) < 1e6 or value == 0 else f"{value:.3g}"
+    return f"{value:.3f}" if 0.01 <= abs(value) < 1e6 or value == 0 else f"{value:.2g}"
 
 
 def interval(lower: float, upper: float) -> str:

@@ -1,0 +1,99 @@
+"""One stage of fitting: climb from one start on a run of blocks. It has fixed shapes and vmaps."""
+
+import operator
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from zinflate_kernels.loops import sum_over_slices
+from zinflate_kernels.newton import Expansion, Maximum, maximise
+from zinflate_kernels.regression import independent, tiles
+from zinflate_kernels.regression.layout import Layout, Tables
+from zinflate_kernels.regression.mixed import Block
+
+
+class Task(NamedTuple):
+    """Data sets lie one after another in the tables, so a run of blocks is a data set or a sample of one."""
+
+    start: Array
+    free: Array
+    first_block: Array
+    block_count: Array
+    rungs: Array
+    tolerance: Array
+    max_evaluations: Array
+
+
+class Capacity(NamedTuple):
+    """The most blocks and tiles that a task may ask for."""
+
+    blocks: int
+    tiles: int
+
+
+class Subjects(NamedTuple):
+    """The summed outer products of the subjects' scores; and with random effects each subject's
+    log-likelihood (blocks, lanes) and mode (blocks, effects, lanes)."""
+
+    score_products: Array
+    loglik: Array
+    modes: Array
+
+
+def no_subjects(layout: Layout, capacity: Capacity, tables: Tables, size: int) -> Subjects:
+    blocks, lanes = capacity.blocks, tables.rows[0].shape[-1]
+    return Subjects(
+        jnp.zeros((size, size)), jnp.zeros((blocks, lanes)), jnp.zeros((blocks, len(layout.effects), lanes))
+    )
+
+
+def expand(
+    layout: Layout,
+    capacity: Capacity,
+    tables: Tables,
+    task: Task,
+    position: Array,
+    subjects: Subjects,
+    places: Array | None = None,
+) -> tuple[Expansion, Subjects]:
+    """The log-likelihood less its constant, summed over the task's blocks.
+
+    If there are `places` (blocks, layout's parameters), block b reads `position[places[b]]`.
+    """
+    size, (_, loglik, modes) = position.size, subjects
+    nothing = Expansion(jnp.zeros(()), jnp.zeros(size), jnp.zeros((size, size))), jnp.zeros((size, size))
+
+    def add_block(index: Array, state: Any) -> Any:
+        totals, loglik, modes, weights = state
+        own = position if places is None else position[places[index]]
+        block = Block(layout, tables, task.first_block + index, own, layout.root(own), task.rungs)
+        integral = block.integrate(modes[index], weights)
+        add = operator.add if places is None else partial(_add_at, places[index])
+        loglik, modes = loglik.at[index].set(integral.loglik), modes.at[index].set(integral.mode.centre)
+        return jax.tree.map(add, totals, block.expand(integral)), loglik, modes, integral.weights
+
+    if layout.effects:
+        weights = jnp.zeros((capacity.tiles, *tiles.tile_shape(layout), loglik.shape[-1]))
+        (total, products), loglik, modes, _ = lax.fori_loop(
+            0, task.block_count, add_block, (nothing, loglik, modes, weights)
+        )
+    else:
+        rows, stop = partial(independent.expand_block, layout, position), task.first_block + task.block_count
+        total, products = sum_over_slices(tables.rows[0], task.first_block, stop, rows, nothing)
+    return total._replace(hessian=total.hessian + total.hessian.T), Subjects(products, loglik, modes)
+
+
+def _add_at(place: Array, total: Array, term: Array) -> Array:
+    return total.at[jnp.ix_(*[place] * term.ndim)].add(term)
+
+
+def climb(layout: Layout, capacity: Capacity, tables: Tables, task: Task) -> Maximum:
+    """The result's `memory` is a `Subjects`."""
+    objective, subjects = (
+        partial(expand, layout, capacity, tables, task),
+        no_subjects(layout, capacity, tables, layout.size),
+    )
+    return maximise(objective, task.start, task.free, task.tolerance, task.max_evaluations, subjects)

@@ -1,0 +1,45 @@
+"""Bend Gauss-Hermite nodes to fit a skewed integrand.
+
+Someone who never uses has a normal tail on one side of their effect and a cliff on the other. Nodes
+x placed at `shift + scale * (x + skew * bend(x))`, where the slope of `bend` runs smoothly from -1 to 1,
+integrate that as well with 6 nodes as the usual rule does with 30.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy.special import erf
+
+from zinflate_kernels.quadrature import hermite_rule
+
+_WIDTH = 2.5
+_SKEW_PER_SKEWNESS = 0.925
+_MOST_SKEW = 0.8
+
+
+class Shape(NamedTuple):
+    shift: Array
+    scale: Array
+    skew: Array
+
+    def place(self, x: Array, bend: Array, slope: Array) -> tuple[Array, Array]:
+        """The bent nodes and the Jacobian there."""
+        return self.shift + self.scale * (x + self.skew * bend), self.scale * (1 + self.skew * slope)
+
+
+def bent_rule(count: int) -> np.ndarray:
+    """Rows: nodes, `bend` (with mean 0) and its slope there, and log weights without the normal density."""
+    x, weights = hermite_rule(count)
+    slope = erf(x / _WIDTH)
+    bend = x * slope + (_WIDTH * np.exp(-((x / _WIDTH) ** 2)) - np.sqrt(_WIDTH**2 + 2)) / np.sqrt(np.pi)
+    return np.array([x, bend, slope, np.log(weights) + x * x / 2])
+
+
+def fitted_shape(moments: Array) -> Shape:
+    """The shape that matches the integrand's moments of order 0 to 3, which lie along the first axis."""
+    mean, square, cube = moments[1:] / moments[0]
+    scale = jnp.sqrt(jnp.maximum(square - mean * mean, 0.1))
+    skewness = (cube - 3 * mean * square + 2 * mean**3) / scale**3
+    return Shape(mean, scale, jnp.clip(_SKEW_PER_SKEWNESS * skewness, -_MOST_SKEW, _MOST_SKEW))

@@ -1,0 +1,130 @@
+"""Run many calls of one compiled program: in a vmap on a GPU, and one to a core on a CPU."""
+
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from zinflate.errors import InputError, check_choice
+from zinflate.runtime import float64
+from zinflate_kernels.padding import padded_size
+
+GPU_WIDTH = 4096
+_GPU_CHUNK_SCALE = 64
+_WORKER = "zinflate-worker"
+
+T = TypeVar("T")
+
+
+@contextmanager
+def using(kind: str) -> Iterator[None]:
+    """Run this thread's work on a `cpu`, on a `gpu`, or under `auto` on a GPU if there is one."""
+    check_choice("device", kind, ("auto", "cpu", "gpu"))
+    try:
+        chosen = current() if kind == "auto" else jax.local_devices(backend=kind)[0]
+    except RuntimeError:
+        raise InputError(f"No {kind.upper()} was found. For a GPU, install zinflate's cuda extra.") from None
+    with jax.default_device(chosen):
+        yield
+
+
+def current() -> Any:
+    chosen = jax.config.jax_default_device
+    return jax.local_devices(backend=chosen)[0] if chosen is None or isinstance(chosen, str) else chosen
+
+
+def name() -> str:
+    return str(current().device_kind)
+
+
+def on_cpu() -> bool:
+    return current().platform == "cpu"
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(core_count(), _WORKER)
+
+
+def side_by_side(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+    """`map` over the processor's cores, in double precision. `function` should wait for its own results."""
+    items, chosen = list(items), current()
+
+    @float64
+    def run(item: Any) -> T:
+        with jax.default_device(chosen):
+            return function(item)
+
+    # A worker that waited for other workers could wait for ever.
+    alone = len(items) < 2 or threading.current_thread().name.startswith(_WORKER)
+    return list((map if alone else _pool().map)(run, items))
+
+
+@functools.cache
+def compiled(function: Callable[..., Any], *static: Any, batched: bool = False) -> Callable[..., Any]:
+    """`function(*static, shared, item)` under jit; if `batched`, over a leading axis of `item`."""
+    bound = functools.partial(function, *static)
+    # XLA stops at 256-bit vectors unless told otherwise.
+    options = {"xla_cpu_prefer_vector_width": 512}
+    return jax.jit(jax.vmap(bound, in_axes=(None, 0)) if batched else bound, compiler_options=options)
+
+
+def run_all(
+    function: Callable[..., Any],
+    static: tuple[Any, ...],
+    shared: Any,
+    items: Sequence[Any],
+    width: int | None = None,
+) -> list[Any]:
+    """`function(*static, shared, item)` for each item, as NumPy arrays, with `width` items in a vmap."""
+    width = min(width or (1 if on_cpu() else GPU_WIDTH), padded_size(len(items), 1, 8))
+    program = compiled(function, *static, batched=width > 1)
+
+    def run(item: Any) -> Any:
+        return jax.tree.map(np.asarray, program(shared, item))
+
+    def run_batch(start: int) -> list[Any]:
+        batch = items[start : start + width]
+        stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *batch, *[batch[0]] * (width - len(batch)))
+        leaves, tree = jax.tree.flatten(run(stacked))
+        return [tree.unflatten([leaf[index] for leaf in leaves]) for index in range(len(batch))]
+
+    if width == 1:
+        return side_by_side(run, items)
+    return [result for start in range(0, len(items), width) for result in float64(run_batch)(start)]
+
+
+def map_rows(
+    function: Callable[..., Any],
+    static: tuple[Any, ...],
+    shared: Any,
+    rows: Any,
+    chunk: int,
+    fixed: bool = False,
+) -> np.ndarray:
+    """`function(*static, shared, rows)`, `chunk` rows at a time. Rows lie along the last axis of each array.
+
+    A GPU takes larger chunks, unless they are `fixed` because they pick random streams.
+    """
+    count = jax.tree.leaves(rows)[0].shape[-1]
+    chunk *= 1 if fixed or on_cpu() or count < 64 * chunk else _GPU_CHUNK_SCALE
+    program = compiled(function, *static)
+
+    def run(start: int) -> np.ndarray:
+        padded = np.minimum(np.arange(start, start + chunk), count - 1)
+        part = slice(start, start + chunk) if start + chunk <= count else padded
+        return np.asarray(program(shared, jax.tree.map(lambda array: array[..., part], rows)))[
+            ..., : count - start
+        ]
+
+    return np.concatenate(side_by_side(run, range(0, count, chunk)), axis=-1)

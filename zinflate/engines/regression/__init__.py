@@ -1,0 +1,1 @@
+"""Zero-inflated and hurdle regression with random effects."""

@@ -1,0 +1,74 @@
+"""`zinflate.fit`."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from zinflate import device as devices
+from zinflate.data.files import read
+from zinflate.engines.regression.likelihood_fit import fit_sample
+from zinflate.engines.regression.model import Model, default_family
+from zinflate.engines.regression.result import RegressionFit
+from zinflate.engines.regression.sample import select
+from zinflate.errors import InputError, check_choice, check_whole
+from zinflate.progress import progress
+from zinflate.runtime import float64
+
+
+@float64
+def fit(
+    formula: str,
+    data: Any,
+    *,
+    family: str | None = None,
+    zero: str = "none",
+    zero_formula: str | None = "~ .",
+    dispersion_formula: str | None = "~ 1",
+    ceiling_formula: str | None = None,
+    trials: str | float | None = None,
+    weights: str | None = None,
+    integration: str | None = "auto",
+    method: str = "ml",
+    priors: Mapping[str, str] | None = None,
+    draws: int | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    seed: int = 0,
+    device: str = "auto",
+) -> RegressionFit:
+    """Fit a count regression, with or without a zero part and random effects.
+
+    Args:
+        formula: The outcome and the mean's terms, such as `"days ~ arm * week + (1 | id)"`.
+        data: A DataFrame, a path, or `"example:NAME"`.
+        family: `poisson`, `negbin`, `negbin1`, `binomial` or `betabinomial`. By default `betabinomial` with
+            `trials`, else `negbin`.
+        zero: `none`, `inflated` or `hurdle`.
+        zero_formula: The terms of the log odds of a zero. A `.` stands for the mean's terms without its
+            offset, with random effects that are correlated with the mean's.
+        dispersion_formula: The terms of the log dispersion.
+        ceiling_formula: The terms of the log odds that the outcome equals `trials`; by default no such part.
+        trials: A column or a number: the most that the outcome could have been.
+        weights: A column of frequency weights.
+        integration: `auto` (as exact as the structure allows), `quadrature`, or `laplace` (as glmmTMB).
+        method: `ml` or `bayes`.
+        priors: Under `bayes`, priors by term, such as `{"zero:post": "normal(0, 1)"}`.
+        draws: Under `bayes`, the draws of each chain. By default it runs until converged.
+        checkpoint: Under `bayes`, a file that the sampler keeps up to date and resumes from.
+        seed: Seeds the random starts and the sampler.
+        device: `auto`, `cpu` or `gpu`.
+    """
+    check_choice("method", method, ("ml", "bayes"))
+    check_whole("seed", seed, 0)
+    if method == "ml" and (priors or draws or checkpoint):
+        raise InputError("priors, draws and checkpoint need method bayes.")
+    formulas = zero_formula, dispersion_formula, ceiling_formula
+    model = Model(
+        formula, family or default_family(trials), zero, *formulas, trials, weights, integration or "auto"
+    )
+    with devices.using(device), progress("Fitting"):
+        sample = select(model, read(data))
+        if method == "ml":
+            return fit_sample(sample, seed)
+        from zinflate.engines.regression.bayes.fit import fit_posterior
+
+        return fit_posterior(sample, priors or {}, seed, draws, checkpoint)

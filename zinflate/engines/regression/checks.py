@@ -1,0 +1,114 @@
+"""Does the fitted distribution look like the data?"""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from zinflate import device
+from zinflate.engines.regression.averaging import average
+from zinflate.engines.regression.prediction import usable_rows
+from zinflate.engines.regression.sample import Sample
+from zinflate.engines.regression.simulation import draw_outcomes, replicate_streams, some_parameters
+from zinflate.errors import InputError
+
+if TYPE_CHECKING:
+    from zinflate.engines.regression.result import RegressionFit
+
+REPLICATES = 199
+# Past this count, probabilities are simulated and not summed one count at a time.
+MOST_SUMMED = 150
+_BINS = 60
+
+
+def _converged_sample(fit: "RegressionFit") -> Sample:
+    usable_rows(fit, None)
+    return fit.sample
+
+
+def _outcomes(fit: "RegressionFit", sample: Sample, rng: np.random.Generator) -> np.ndarray:
+    return draw_outcomes(fit.terms, sample.covariates, sample.groups, some_parameters(fit, rng), rng)
+
+
+def _probability(fit: "RegressionFit", rows: np.ndarray, count: int) -> np.ndarray:
+    covariates = fit.sample.covariates.take(rows)
+    return average(fit.terms, covariates, fit.estimates.values, ("probability",), y=float(count)).values[0]
+
+
+def residuals(fit: "RegressionFit", seed: int) -> pd.Series:
+    sample = _converged_sample(fit)
+    y, (jitter, *streams) = sample.y, replicate_streams(seed, 1 + REPLICATES)
+    below, at = np.zeros((2, len(y)))
+    if y.max() <= MOST_SUMMED:
+        for count in range(int(y.max()) + 1):
+            rows = np.flatnonzero(y >= count)
+            below[rows] += at[rows]
+            at[rows] = _probability(fit, rows, count)
+    else:
+        at += 1 / (REPLICATES + 1)
+        for rng in streams:
+            simulated = _outcomes(fit, sample, rng)
+            below, at = below + (simulated < y) / (REPLICATES + 1), at + (simulated == y) / (REPLICATES + 1)
+    # Sums of probabilities cannot resolve a tail beyond this.
+    quantile = np.clip(below + jitter.random(len(y)) * at, 1e-12, 1 - 1e-12)
+    return pd.Series(ndtri(quantile), index=sample.rows.frame.index[sample.rows.index()], name="residual")
+
+
+def frequencies(fit: "RegressionFit") -> pd.DataFrame:
+    """A row for each count from 0. Large counts share bins, from `count` to `last`."""
+    sample = _converged_sample(fit)
+    bounded = fit.model.distribution.bounded
+    top = int(sample.covariates.trials.max() if bounded else sample.y.max())
+    if top <= MOST_SUMMED:
+        edges, every = np.arange(top + 2), np.arange(len(sample.y))
+        expected = device.side_by_side(
+            lambda count: _probability(fit, every, count) @ sample.weights, edges[:-1]
+        )
+    else:
+        edges = np.unique(np.append(np.arange(12), np.linspace(11, top + 1, _BINS).round()))
+        streams = replicate_streams(0, min(REPLICATES, 1 + 10**6 // len(sample.y)))
+        counted = device.side_by_side(
+            lambda rng: _histogram(_outcomes(fit, sample, rng), edges, sample), streams
+        )
+        expected = np.mean(counted, axis=0)
+    counts = {"count": edges[:-1].astype(int), "last": edges[1:].astype(int) - 1}
+    return pd.DataFrame(counts | {"observed": _histogram(sample.y, edges, sample), "expected": expected})
+
+
+def _histogram(y: np.ndarray, edges: np.ndarray, sample: Sample) -> np.ndarray:
+    return np.histogram(y, edges - 0.5, weights=sample.weights)[0]
+
+
+def predictive(fit: "RegressionFit", seed: int, prior: bool) -> pd.DataFrame:
+    if prior and fit.bayes is None:
+        raise InputError("A prior predictive check needs a fit with method bayes.")
+    sample = _converged_sample(fit).unweighted()
+    mean = average(fit.terms, sample.covariates, fit.estimates.values, ("mean",)).values[0]
+
+    def statistics(y: np.ndarray) -> dict[str, float]:
+        found = {"share of zeros": (y == 0).mean(), "residual variance": ((y - mean) ** 2).mean()}
+        return found | (
+            {"share at the ceiling": (y == sample.covariates.trials).mean()} if fit.model.trials else {}
+        )
+
+    def replicate(rng: np.random.Generator) -> list[float]:
+        parameters = (
+            fit.bayes.prior_draws[rng.integers(len(fit.bayes.prior_draws))]
+            if fit.bayes and prior
+            else some_parameters(fit, rng)
+        )
+        return list(
+            statistics(draw_outcomes(fit.terms, sample.covariates, sample.groups, parameters, rng)).values()
+        )
+
+    observed = pd.Series(statistics(sample.y))
+    simulated = np.array(device.side_by_side(replicate, replicate_streams(seed, REPLICATES)))
+    tail = np.minimum(
+        (simulated <= observed.to_numpy()).sum(axis=0), (simulated >= observed.to_numpy()).sum(axis=0)
+    )
+    lower, middle, upper = np.quantile(simulated, [0.025, 0.5, 0.975], axis=0)
+    columns = {"statistic": observed.index, "observed": observed.to_numpy(), "simulated": middle}
+    return pd.DataFrame(
+        columns | {"lower": lower, "upper": upper, "p": np.minimum(1, 2 * (tail + 1) / (REPLICATES + 1))}
+    )

@@ -1,0 +1,71 @@
+"""Maximum likelihood, from a sample to its result."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from zinflate import device
+from zinflate.data.columns import find
+from zinflate.engines.regression import fitter
+from zinflate.engines.regression.averaging import average
+from zinflate.engines.regression.result import Integration, RegressionFit
+from zinflate.engines.regression.sample import Sample, model_readers
+from zinflate.engines.regression.scaling import Scaling
+from zinflate.engines.regression.search import Optimum
+from zinflate.engines.regression.verdict import judge
+from zinflate_kernels.regression import tiles
+
+
+def fit_sample(sample: Sample, seed: int) -> RegressionFit:
+    scaling = Scaling.of(sample)
+    (optimum,) = fitter.maximise_all([sample], [scaling], seed)
+    verdict, peak = judge(sample, scaling, optimum), optimum.peak
+    subject_loglik = peak.subject_values
+    if subject_loglik is not None:
+        subject_loglik = subject_loglik + np.bincount(sample.groups[0], sample.constants)
+    return RegressionFit(
+        estimates=verdict.estimates,
+        converged=not verdict.failure,
+        failure=verdict.failure,
+        flags=verdict.flags,
+        loglik=peak.value + float(sample.constants.sum()),
+        marginal=marginal(sample, verdict.estimates.values),
+        singular=verdict.singular,
+        integration=integration_of(sample, optimum),
+        starts=optimum.starts,
+        rivals=optimum.rivals,
+        subject_loglik=subject_loglik,
+        **sample_fields(sample, scaling),
+    )
+
+
+def sample_fields(sample: Sample, scaling: Scaling) -> dict[str, Any]:
+    """The fields of a result that do not depend on how it was fitted."""
+    frame, digest = sample.rows.frame, hashlib.sha256(np.ascontiguousarray(sample.y))
+    if sample.terms.model.weights:
+        digest.update(np.ascontiguousarray(sample.weights))
+    used = {name: find(frame, name) for name in model_readers(sample.terms.model)}
+    return {
+        "terms": sample.terms,
+        "n_obs": sample.n_obs,
+        "n_params": scaling.size,
+        "aliased": scaling.aliased,
+        "fingerprint": digest.hexdigest()[:12],
+        "device": device.name(),
+        "data": pd.DataFrame(used, copy=False),
+    }
+
+
+def marginal(sample: Sample, parameters: np.ndarray) -> dict[str, float]:
+    names = "mean", "p_zero"
+    values = average(sample.terms, sample.covariates, np.nan_to_num(parameters), names).values
+    return dict(zip(names, (values @ sample.weights / sample.n_obs).tolist(), strict=True))
+
+
+def integration_of(sample: Sample, optimum: Optimum) -> Integration | None:
+    if not optimum.peak.rungs:
+        return Integration("laplace") if sample.groups else None
+    nodes = tuple(tiles.LADDER[rung] for rung in optimum.peak.rungs)
+    return Integration("quadrature", nodes, optimum.loglik_error, optimum.shift)

@@ -1,0 +1,59 @@
+"""What the search asks of a likelihood, and the way between its climbs and the kernels' tasks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from zinflate.engines.regression.search import Climb, Peak
+from zinflate_kernels.newton import Maximum, Status
+from zinflate_kernels.regression.stage import Task
+
+
+class Likelihood(ABC):
+    """One or more samples of a model, its members. `axes` is the number of quadrature axes."""
+
+    axes = 0
+    # The number of the kernel's padded parameters, and where each member's position lies among them.
+    size: int
+    positions: list[np.ndarray]
+
+    @abstractmethod
+    def climb(self, climbs: Sequence[tuple[int, Climb]]) -> list[Peak]:
+        """The end of each member's climb."""
+
+    def level_count(self, member: int) -> int:
+        return 1
+
+    def allows(self, rungs: tuple[int, ...]) -> bool:
+        return True
+
+    def task(self, member: int, climb: Climb, first_block: int = 0, block_count: int = 0) -> Task:
+        where = self.positions[member]
+        start, free = np.zeros(self.size), np.zeros(self.size, bool)
+        start[where], free[where] = climb.start, True
+        free[where[list(climb.held)]] = False
+        blocks = np.int64(first_block), np.int64(block_count)
+        limits = np.float64(climb.tolerance), np.int64(climb.evaluations)
+        return Task._make((start, free, *blocks, np.array(climb.rungs, np.int64), *limits))
+
+    def peak(
+        self,
+        member: int,
+        climb: Climb,
+        maximum: Maximum,
+        score_products: np.ndarray | None = None,
+        subject_values: np.ndarray | None = None,
+    ) -> Peak:
+        where = self.positions[member]
+        value, gradient, hessian = map(np.asarray, maximum.expansion)
+        return Peak(
+            np.asarray(maximum.position)[where],
+            float(value),
+            gradient[where],
+            hessian[where[:, None], where],
+            Status(int(maximum.status)),
+            climb.rungs,
+            None if score_products is None else score_products[where[:, None], where],
+            subject_values,
+        )

@@ -1,0 +1,74 @@
+"""No random effects, or one grouping factor integrated by quadrature."""
+
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+
+from zinflate import device
+from zinflate.engines.regression.likelihoods import packing
+from zinflate.engines.regression.likelihoods.base import Likelihood
+from zinflate.engines.regression.sample import Sample
+from zinflate.engines.regression.scaling import Scaling
+from zinflate.engines.regression.search import Climb, Peak
+from zinflate_kernels.padding import padded_size
+from zinflate_kernels.regression import stage, tiles
+from zinflate_kernels.regression.layout import Layout
+
+MOST_EFFECTS = 4
+_MOST_TILES = 2048
+_GPU_LANE_SCALE = 64
+
+
+class Quadrature(Likelihood):
+    """A likelihood whose subjects lie in blocks."""
+
+    layout: Layout
+    arrangements: list[packing.Arrangement]
+
+    def allows(self, rungs: tuple[int, ...]) -> bool:
+        return max(rungs) < len(tiles.LADDER) and self._tiles(rungs) <= _MOST_TILES
+
+    def capacity(self, rules: Sequence[tuple[int, ...]]) -> stage.Capacity:
+        if not self.axes:
+            return stage.Capacity(0, 0)
+        blocks = packing.strip_capacity(max(len(arrangement.cells[0]) for arrangement in self.arrangements))
+        return stage.Capacity(
+            blocks, padded_size(max(map(self._tiles, rules)), 32 if self.axes < 3 else 256, 8)
+        )
+
+    def _tiles(self, rungs: tuple[int, ...]) -> int:
+        return tiles.tile_count(self.layout, [tiles.LADDER[rung] for rung in rungs])
+
+
+class Blocks(Quadrature):
+    """`width` climbs share a vmap; by default that suits the device."""
+
+    def __init__(self, samples: Sequence[Sample], scalings: Sequence[Scaling], width: int | None = None):
+        self.layout = layout = packing.layout_of(samples[0], scalings)
+        self.axes, self.size, self.width = len(layout.effects), layout.size, width
+        shape = packing.strip_shape(samples[0], 1 if device.on_cpu() else _GPU_LANE_SCALE)
+        least_sample = max(2048, 100 * scalings[0].size)
+        self.arrangements = [packing.arrange(sample, layout, shape, least_sample) for sample in samples]
+        self.tables = jax.device_put(
+            packing.pack(layout, list(zip(samples, scalings, self.arrangements, strict=True)))
+        )
+        self.positions = [packing.kernel_positions(layout, scaling) for scaling in scalings]
+        self.first_blocks = np.cumsum([0, *(arrangement.levels[-1] for arrangement in self.arrangements)])
+
+    def level_count(self, member: int) -> int:
+        return len(self.arrangements[member].levels)
+
+    def climb(self, climbs: Sequence[tuple[int, Climb]]) -> list[Peak]:
+        tasks = [
+            self.task(m, climb, self.first_blocks[m], self.arrangements[m].levels[climb.level])
+            for m, climb in climbs
+        ]
+        static = self.layout, self.capacity([climb.rungs for _, climb in climbs])
+        peaks = []
+        for (member, climb), found in zip(
+            climbs, device.run_all(stage.climb, static, self.tables, tasks, self.width), strict=True
+        ):
+            values = self.arrangements[member].by_subject(found.memory.loglik) if self.axes else None
+            peaks.append(self.peak(member, climb, found, found.memory.score_products, values))
+        return peaks

@@ -1,0 +1,104 @@
+"""Any grouping factors, all integrated by Laplace's approximation."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+
+from zinflate import device
+from zinflate.engines.regression.likelihoods import packing
+from zinflate.engines.regression.likelihoods.base import Likelihood
+from zinflate.engines.regression.sample import Sample
+from zinflate.engines.regression.scaling import Scaling
+from zinflate.engines.regression.search import Climb, Peak
+from zinflate.errors import InputError
+from zinflate_kernels.padding import snug_size
+from zinflate_kernels.regression import laplace
+from zinflate_kernels.regression.layout import WEIGHT
+
+MOST_COARSE_EFFECTS = 6000
+_MOST_COUPLINGS = 200_000_000
+# A scattered sum costs about this many terms of a matrix product.
+_SCATTER_COST = 25
+
+
+def coarse_indices(sample: Sample, scaling: Scaling) -> tuple[np.ndarray, int]:
+    """Number the coarse effects by factor, group and effect. Returns each row's (effects, rows), and how many."""
+    found, count = [np.zeros((0, len(sample.y)), int)], 0
+    for groups, effects in zip(sample.groups[1:], scaling.random[1:], strict=True):
+        size = len(effects.parts)
+        found.append(count + groups * size + np.arange(size)[:, None])
+        count += effects.count * size
+    return np.vstack(found), count
+
+
+def local_indices(owners: np.ndarray, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Renumber `indices` within each owner: `met[owners, local] == indices`. Returns `local` and `met`."""
+    span = indices.max(initial=0) + 1
+    pairs, inverse = np.unique(owners * span + indices, return_inverse=True)
+    counts = np.bincount(pairs // span, minlength=owners.max() + 1)
+    within = np.arange(len(pairs)) - (counts.cumsum() - counts)[pairs // span]
+    met = np.zeros((len(counts), counts.max()), int)
+    met[pairs // span, within] = pairs % span
+    return within[inverse].reshape(indices.shape), met
+
+
+class Laplace(Likelihood):
+    def __init__(self, sample: Sample, scaling: Scaling):
+        self.scaling, self.subject_count = scaling, scaling.random[0].count
+        layout = dataclasses.replace(packing.layout_of(sample, [scaling]), effects=())
+        indices, count = coarse_indices(sample, scaling)
+        count = snug_size(count, 8) if count else 0
+        subjects = snug_size(self.subject_count, 32)
+        local, met = local_indices(sample.groups[0], indices)
+        dense = _SCATTER_COST * met.shape[1] ** 2 >= count**2
+        couplings = subjects * (count * len(scaling.random[0].parts) if dense else met.shape[1] ** 2)
+        if count > MOST_COARSE_EFFECTS or couplings > _MOST_COUPLINGS:
+            names = ", ".join(f"'{g.name}' ({g.count:,} groups)" for g in sample.terms.groupings)
+            raise InputError(
+                f"The grouping factors {names} are too large to cross. The limits are {MOST_COARSE_EFFECTS:,} "
+                f"effects outside the finest factor, and {_MOST_COUPLINGS:,} pairs of effects that meet."
+            )
+        if dense:
+            local, met = indices, np.arange(count)[None].repeat(subjects, axis=0)
+        met = np.pad(met, ((0, subjects - len(met)), (0, 0)))
+        # Padding repeats the last row at weight 0.
+        rows = np.minimum(np.arange(snug_size(len(sample.y), 256)), len(sample.y) - 1)
+        strip = np.zeros((layout.segments[0].channel_count, 1, len(rows)))
+        for channel, values in packing.channels(layout.segments[0], sample, scaling).items():
+            strip[channel] = values[rows]
+        strip[WEIGHT, :, len(sample.y) :] = 0
+        slopes = np.vstack([effects.slopes for effects in scaling.random])
+        by_row = slopes[:, rows], sample.groups[0][rows], indices[:, rows], local[:, rows]
+        self.rows = jax.device_put(laplace.Rows._make((strip, *by_row, met)))
+        self.structure = laplace.Structure(layout, tuple(effects.parts for effects in scaling.random), count)
+        roots = self.structure.root_positions
+        fixed = packing.kernel_positions(layout, dataclasses.replace(scaling, random=()))
+        free = np.concatenate(
+            [effects.free[np.tril_indices_from(effects.free)] for effects in scaling.random]
+        )
+        self.positions, self.size = [np.append(fixed, roots[roots >= 0][free])], roots.max() + 1
+
+    def climb(self, climbs: Sequence[tuple[int, Climb]]) -> list[Peak]:
+        tasks = [self.task(0, climb) for _, climb in climbs]
+        peaks = []
+        for (_, climb), found in zip(
+            climbs, device.run_all(laplace.climb, (self.structure,), self.rows, tasks, 1), strict=True
+        ):
+            by_subject = found.memory.score_products, found.memory.subject_loglik[: self.subject_count]
+            peaks.append(self.peak(0, climb, found, *(() if self.structure.coarse_size else by_subject)))
+        return peaks
+
+    def posterior(self, position: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+        """Each factor's modes (effects, groups), and the finest one's spread, all as standard scores."""
+        padded = self.task(0, Climb(position, (), 0.0)).start
+        ((modes, spread),) = device.run_all(laplace.posterior, (self.structure,), self.rows, [padded])
+        found, start = [modes.fine[:, : self.subject_count]], 0
+        for effects in self.scaling.random[1:]:
+            found.append(
+                modes.coarse[start : (start := start + effects.count * len(effects.parts))]
+                .reshape(effects.count, -1)
+                .T
+            )
+        return found, spread[..., : self.subject_count]

@@ -1,0 +1,90 @@
+"""Several grouping factors, with quadrature over the finest."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+
+from zinflate import device
+from zinflate.engines.regression.likelihoods import packing
+from zinflate.engines.regression.likelihoods.blocks import Quadrature
+from zinflate.engines.regression.likelihoods.laplace import coarse_indices, local_indices
+from zinflate.engines.regression.sample import Sample
+from zinflate.engines.regression.scaling import Scaling
+from zinflate.engines.regression.search import Climb, Peak
+from zinflate_kernels.padding import padded_size
+from zinflate_kernels.regression import coarse
+
+MOST_COARSE_EFFECTS = 1024
+MOST_IN_A_BLOCK = 64
+
+
+class Seating:
+    """Subjects in blocks by their coarse groups, and the coarse effects that each block meets, by part."""
+
+    def __init__(self, sample: Sample, scaling: Scaling):
+        self.shape = packing.strip_shape(sample, 1)
+        subjects, *others = sample.groups
+        some_row = np.zeros(scaling.random[0].count, int)
+        some_row[subjects] = np.arange(len(subjects))
+        self.order = np.lexsort([groups[some_row] for groups in others])
+        blocks = (np.argsort(self.order) // self.shape[1])[subjects]
+        indices, self.count = coarse_indices(sample, scaling)
+        owners = np.array([part for effects in scaling.random[1:] for part in effects.parts])
+        self.members = {part: np.flatnonzero(owners == part) for part in dict.fromkeys(owners.tolist())}
+        self.local = {part: local_indices(blocks, indices[members]) for part, members in self.members.items()}
+
+    @property
+    def feasible(self) -> bool:
+        widest = max(met.shape[1] for _, met in self.local.values())
+        return self.count <= MOST_COARSE_EFFECTS and widest <= MOST_IN_A_BLOCK
+
+
+class Nested(Quadrature):
+    def __init__(self, sample: Sample, scaling: Scaling, seating: Seating):
+        slopes = np.vstack([effects.slopes for effects in scaling.random[1:]])
+        fixed = dict(scaling.fixed)
+        for part, (local, met) in seating.local.items():
+            columns = np.zeros((met.shape[1], len(sample.y)))
+            columns[local, np.arange(len(sample.y))] = slopes[seating.members[part]]
+            fixed[part] = dataclasses.replace(fixed[part], columns=np.vstack([fixed[part].columns, columns]))
+        widened = dataclasses.replace(scaling, fixed=fixed)
+        self.layout = layout = packing.layout_of(sample, [widened])
+        self.block_count = -(-len(seating.order) // seating.shape[1])
+        self.arrangements = [
+            packing.place_subjects(sample, layout, seating.shape, seating.order, (self.block_count,))
+        ]
+        tables = packing.pack(layout, [(sample, widened, self.arrangements[0])])
+        self.positions = [packing.kernel_positions(layout, scaling)]
+        self.axes, self.size = (
+            len(layout.effects),
+            layout.size + sum(int(e.free.sum()) for e in scaling.random[1:]),
+        )
+        places = np.tile(np.arange(layout.size), (len(tables.bounds[0]), 1))
+        for part, (_, met) in seating.local.items():
+            first = layout.coefficients[part].start + len(scaling.coefficients[part])
+            places[: self.block_count, first : first + met.shape[1]] = layout.size + met
+        self.data = jax.device_put(
+            coarse.Nested._make((tables, places, *_coarse_roots(scaling, seating.count)))
+        )
+
+    def climb(self, climbs: Sequence[tuple[int, Climb]]) -> list[Peak]:
+        tasks = [self.task(0, climb, 0, self.block_count) for _, climb in climbs]
+        static = self.layout, self.capacity([climb.rungs for _, climb in climbs])
+        found = device.run_all(coarse.climb, static, self.data, tasks, 1)
+        return [self.peak(0, climb, maximum) for (_, climb), maximum in zip(climbs, found, strict=True)]
+
+
+def _coarse_roots(scaling: Scaling, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """`roots` and `sources` of the kernel, in the order of `coarse_indices`."""
+    shape = padded_size(count, 8), max(len(effects.parts) for effects in scaling.random[1:])
+    roots, sources, start = np.full(shape, -1), np.zeros(shape, int), 0
+    first_entry = scaling.roots[1][0, 0]
+    for effects, where in zip(scaling.random[1:], scaling.roots[1:], strict=True):
+        size = len(where)
+        own = slice(start, start + effects.count * size)
+        roots[own, :size] = np.tile(np.where(where >= 0, where - first_entry, -1), (effects.count, 1))
+        sources[own, :size] = np.arange(own.start, own.stop).reshape(-1, size).repeat(size, axis=0)
+        start = own.stop
+    return roots, sources

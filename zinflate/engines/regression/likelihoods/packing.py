@@ -1,0 +1,172 @@
+"""Lay samples out as the kernels' tables."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from zinflate.engines.regression.sample import Sample
+from zinflate.engines.regression.scaling import Scaling
+from zinflate_kernels.padding import padded_size, snug_size
+from zinflate_kernels.regression.layout import TRIALS, WEIGHT, Layout, Segment, Tables, Y, ordered_parts
+
+LEAST_WIDTH = 8
+_LEAST_STRIPS = 64
+# (depth, lanes) of a strip: rows alone; many subjects; a few long ones.
+_ROW_STRIP, _WIDE_STRIP, _DEEP_STRIP = (1, 512), (4, 64), (16, 8)
+_LEVEL_GROWTH = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Arrangement:
+    """Where one sample's rows go. For each segment, `cells` (strips, depth, lanes) holds a row or -1.
+
+    The first `levels[i]` blocks are a random subsample, and the last level is the whole.
+    """
+
+    cells: tuple[np.ndarray, ...]
+    strip_counts: tuple[np.ndarray, ...]
+    levels: tuple[int, ...]
+    subjects: np.ndarray
+
+    def by_subject(self, seated: np.ndarray) -> np.ndarray:
+        """Values (..., blocks, lanes) in the order of the subjects' numbers."""
+        values = np.empty((*seated.shape[:-2], len(self.subjects)))
+        values[..., self.subjects] = seated.reshape(*seated.shape[:-2], -1)[..., : len(self.subjects)]
+        return values
+
+
+def layout_of(sample: Sample, scalings: Sequence[Scaling]) -> Layout:
+    """One layout for samples of one model. Parts share a width, so that few programs serve all formulas."""
+    distribution = sample.terms.model.distribution
+    widest = max(len(whitening.columns) for scaling in scalings for whitening in scaling.fixed.values())
+    width = snug_size(widest, LEAST_WIDTH)
+    tabled = "dispersion" in scalings[0].constant
+    widths = tuple(1 if tabled and part == "dispersion" else width for part in ordered_parts(distribution))
+    return Layout(distribution, widths, scalings[0].random[0].parts if scalings[0].random else ())
+
+
+def strip_shape(sample: Sample, scale: int) -> tuple[int, int]:
+    """`scale` multiplies the lanes, for a device that wants more work at once."""
+    if not sample.groups:
+        depth, lanes = _ROW_STRIP
+        return depth, lanes * min(scale, padded_size(len(sample.y) // (64 * lanes), 1, 8))
+    lengths = np.sort(np.bincount(sample.groups[0]))[::-1]
+
+    def cells(depth: int, lanes: int) -> int:
+        return int((-(-lengths[::lanes] // depth)).sum()) * depth * lanes
+
+    if cells(*_WIDE_STRIP) > max(2.5 * cells(*_DEEP_STRIP), 4096):
+        return _DEEP_STRIP
+    depth, lanes = _WIDE_STRIP
+    return depth, lanes * min(scale, padded_size(len(lengths) // (64 * lanes), 1, 8))
+
+
+def arrange(sample: Sample, layout: Layout, shape: tuple[int, int], least_sample: int) -> Arrangement:
+    """Subsamples start at `least_sample` rows."""
+    depth, lanes = shape
+    count = sample.terms.groupings[0].count if sample.groups else len(sample.y)
+    blocks = -(-count // lanes)
+    levels, level = [], max(-(-least_sample * blocks // len(sample.y)), 2)
+    while 3 * level <= blocks:
+        levels.append(level)
+        level *= _LEVEL_GROWTH
+    order = np.arange(count)
+    if levels:
+        head = np.random.default_rng(0).choice(count, levels[-1] * lanes, replace=False)
+        order = np.concatenate([head, np.delete(order, head)])
+    levels.append(blocks)
+    if not sample.groups:
+        cells = np.append(order, np.full(blocks * lanes - count, -1)).reshape(blocks, 1, lanes)
+        return Arrangement((cells,), (np.ones(blocks, int),), tuple(levels), order)
+    held = [rows_of(sample, segment) for segment in layout.segments]
+    lengths = [np.bincount(sample.groups[0][rows], minlength=count)[order] for rows in held]
+    # Within a level, subjects of like length share a block.
+    level_of = np.searchsorted(np.array(levels) * lanes, np.arange(count), side="right")
+    order = order[np.lexsort([-lengths[0], -lengths[-1] // depth, level_of])]
+    return place_subjects(sample, layout, shape, order, tuple(levels))
+
+
+def rows_of(sample: Sample, segment: Segment) -> np.ndarray:
+    if segment.holds is None:
+        return np.arange(len(sample.y))
+    return np.flatnonzero(segment.holds(sample.y, sample.covariates.trials))
+
+
+def place_subjects(
+    sample: Sample, layout: Layout, shape: tuple[int, int], order: np.ndarray, levels: tuple[int, ...]
+) -> Arrangement:
+    """Give the subjects lanes in `order`."""
+    depth, lanes = shape
+    seat = np.empty_like(order)
+    seat[order] = np.arange(len(order))
+    tables, strip_counts = [], []
+    for segment in layout.segments:
+        rows = rows_of(sample, segment)
+        rows = rows[np.argsort(seat[sample.groups[0][rows]], kind="stable")]
+        seats = seat[sample.groups[0][rows]]
+        lengths = np.bincount(seats, minlength=levels[-1] * lanes)
+        strips = -(-lengths.reshape(-1, lanes).max(axis=1) // depth)
+        within = np.arange(len(rows)) - (lengths.cumsum() - lengths)[seats]
+        cells = np.full((strips.sum() * depth, lanes), -1)
+        cells[(strips.cumsum() - strips)[seats // lanes] * depth + within, seats % lanes] = rows
+        tables.append(cells.reshape(-1, depth, lanes))
+        strip_counts.append(strips)
+    return Arrangement(tuple(tables), tuple(strip_counts), levels, order)
+
+
+def strip_capacity(strips: int) -> int:
+    """Few sizes while memory is cheap, then finer steps."""
+    coarse = padded_size(strips, _LEAST_STRIPS, 4)
+    return coarse if coarse <= 4096 else snug_size(strips, 1)
+
+
+def pack(layout: Layout, members: Sequence[tuple[Sample, Scaling, Arrangement]]) -> Tables:
+    """The samples one after another."""
+    arrangements = [arrangement for _, _, arrangement in members]
+    capacity = strip_capacity(sum(len(arrangement.cells[0]) for arrangement in arrangements))
+    tables, bounds = [], []
+    for index, segment in enumerate(layout.segments):
+        table = _aligned_zeros((capacity, segment.channel_count, *arrangements[0].cells[0].shape[1:]))
+        start = 0
+        for sample, scaling, arrangement in members:
+            cells = arrangement.cells[index]
+            # Padding repeats the last row at weight 0, so that its arithmetic stays finite.
+            for channel, values in channels(segment, sample, scaling).items():
+                table[start : start + len(cells), channel] = values[cells]
+            table[start : start + len(cells), WEIGHT] *= cells >= 0
+            start += len(cells)
+        ends = np.concatenate(
+            [[0], *(arrangement.strip_counts[index] for arrangement in arrangements)]
+        ).cumsum()
+        tables.append(table)
+        bounds.append(np.append(ends, np.full(capacity + 1 - len(ends), ends[-1])))
+    return Tables(tuple(tables), tuple(bounds))
+
+
+def channels(segment: Segment, sample: Sample, scaling: Scaling) -> dict[int, np.ndarray]:
+    found = {Y: sample.y, TRIALS: sample.covariates.trials, WEIGHT: sample.weights}
+    for part in segment.parts:
+        found |= dict(enumerate(scaling.fixed[part].columns, segment.columns(part).channels.start))
+        if part in sample.covariates.offsets:
+            found[segment.offsets[part]] = sample.covariates.offsets[part]
+    return found | {channel: scaling.random[0].slopes[j] for j, channel in segment.effects.items()}
+
+
+def kernel_positions(layout: Layout, scaling: Scaling) -> np.ndarray:
+    """Where each coordinate of a position lies among the kernels' padded parameters."""
+    found = [
+        layout.coefficients[part].start + np.arange(len(where))
+        for part, where in scaling.coefficients.items()
+    ]
+    found += [layout.root_positions[effects.free] for effects in scaling.random[:1]]
+    coarse = scaling.size - sum(map(len, found))
+    return np.concatenate([*found, layout.size + np.arange(coarse)])
+
+
+def _aligned_zeros(shape: tuple[int, ...]) -> np.ndarray:
+    """On a CPU, JAX uses an array aligned to 64 bytes in place, and unused padding then costs no memory."""
+    size = int(np.prod(shape))
+    memory = np.zeros(size + 8)
+    start = -memory.ctypes.data % 64 // 8
+    return memory[start : start + size].reshape(shape)

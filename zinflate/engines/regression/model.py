@@ -1,0 +1,111 @@
+"""What the user asked to fit, checked and with its defaults filled in."""
+
+import dataclasses
+import numbers
+from dataclasses import dataclass
+from functools import cached_property
+
+from zinflate.errors import InputError, check_choice
+from zinflate.formula.syntax import Formula, parse
+from zinflate.storage import stored
+from zinflate_kernels.distributions import ZEROS, Distribution
+from zinflate_kernels.families import FAMILIES
+
+INTEGRATIONS = ("auto", "quadrature", "laplace")
+_DEFAULT_FORMULAS = {"zero": "~ .", "dispersion": "~ 1"}
+
+
+@stored("regression.model")
+@dataclass(frozen=True)
+class Model:
+    """The arguments of `zinflate.fit` that describe the model."""
+
+    formula: str
+    family: str
+    zero: str = "none"
+    zero_formula: str | None = None
+    dispersion_formula: str | None = None
+    ceiling_formula: str | None = None
+    trials: str | float | None = None
+    weights: str | None = None
+    integration: str = "auto"
+
+    def __post_init__(self) -> None:
+        check_choice("family", self.family, FAMILIES)
+        check_choice("zero", self.zero, ZEROS)
+        check_choice("integration", self.integration, INTEGRATIONS)
+        self._check_trials()
+        if not isinstance(self.weights, str | None):
+            raise InputError("weights must be the name of a column.")
+        if self.ceiling_formula is not None and not (self.distribution.bounded and self.zero != "none"):
+            raise InputError(
+                "ceiling_formula needs a family with trials, and zero set to inflated or hurdle."
+            )
+        unused = {
+            "zero": "zero is 'none'. Set zero to inflated or hurdle",
+            "dispersion": f"the {self.family} family has none",
+        }
+        for part, reason in unused.items():
+            text = getattr(self, f"{part}_formula")
+            if (
+                part not in self.distribution.parts
+                and text
+                and parse(text, "1") != parse(_DEFAULT_FORMULAS[part], "1")
+            ):
+                raise InputError(f"{part}_formula was given, but {reason}.")
+        if self.formulas["mean"].response is None:
+            raise InputError(f"The formula '{self.formula}' needs the outcome before its '~'.")
+
+    @property
+    def distribution(self) -> Distribution:
+        return Distribution(self.family, self.zero, self.ceiling_formula is not None)
+
+    @property
+    def outcome(self) -> str:
+        return str(self.formulas["mean"].response).strip("`")
+
+    @cached_property
+    def formulas(self) -> dict[str, Formula]:
+        """Each part's formula. Random terms that share a tag and a group are correlated."""
+        mean = parse(self.formula)
+        mean = _tagged(mean, "mean")
+        found = {"mean": mean}
+        for part in self.distribution.parts[1:]:
+            text = getattr(self, f"{part}_formula") or _DEFAULT_FORMULAS[part]
+            formula = _tagged(parse(text if "~" in str(text) else f"~ {text}", mean.fixed), part)
+            if formula.response is not None:
+                raise InputError(
+                    f"{part}_formula must have nothing before its '~', not '{formula.response}'."
+                )
+            found[part] = dataclasses.replace(formula, random=mean.random * formula.inherits + formula.random)
+        return found
+
+    def _check_trials(self) -> None:
+        if self.distribution.bounded and self.trials is None:
+            raise InputError(
+                f"The {self.family} family needs trials: a column or a number, such as days asked about."
+            )
+        if self.trials is None:
+            return
+        if not self.distribution.bounded:
+            raise InputError(
+                f"The {self.family} family takes no trials. Use binomial or betabinomial, or add "
+                f"offset(log({self.trials})) to the formula."
+            )
+        if not isinstance(self.trials, str) and not (
+            isinstance(self.trials, numbers.Real)
+            and float(self.trials).is_integer()
+            and float(self.trials) > 0
+        ):
+            raise InputError("trials must be the name of a column, or a whole number above 0.")
+
+
+def _tagged(formula: Formula, part: str) -> Formula:
+    random = (
+        dataclasses.replace(term, tag=term.tag or f"{part} {i}") for i, term in enumerate(formula.random)
+    )
+    return dataclasses.replace(formula, random=tuple(random))
+
+
+def default_family(trials: object) -> str:
+    return "negbin" if trials is None else "betabinomial"
