@@ -66,14 +66,19 @@ def test_batched_chains_equal_threaded_ones():
 
 
 def test_long_runs_are_thinned_evenly(monkeypatch):
-    monkeypatch.setattr(chains, "FEW_KEPT", 0)
     monkeypatch.setattr(chains, "MAX_KEPT", 400)
     posterior = run(settings=Settings(draws=1000, warmup=100))
     np.testing.assert_array_equal(posterior.draws["iteration"][0], np.arange(100, 1100, 16))
 
 
-def test_a_share_of_the_draws_can_be_discarded():
-    posterior = run(settings=Settings(draws=400, warmup=100), discard=0.25)
+def test_bulky_draws_are_thinned_apart_from_the_rest():
+    draws = run(settings=Settings(draws=1000, warmup=100), bulky=["iteration"]).draws
+    np.testing.assert_array_equal(draws["iteration"][0], np.arange(100, 1100, 4))
+    assert draws["x"].shape == (4, 1000, 2)
+
+
+def test_a_long_run_drops_its_earliest_draws():
+    posterior = run(settings=Settings(draws=400, warmup=100), patience=100)
     assert (posterior.warmup, posterior.iterations) == (200, 300)
     np.testing.assert_array_equal(posterior.draws["iteration"][0], np.arange(200, 500))
 

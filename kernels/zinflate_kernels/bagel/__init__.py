@@ -1,0 +1,1 @@
+"""The steps of BAGEL's sampler. `step.py` puts them in order; `model.py` names the arrays."""

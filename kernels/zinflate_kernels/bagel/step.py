@@ -1,0 +1,91 @@
+"""One iteration of the sampler, and the state it starts from."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from zinflate_kernels.bagel import base_measure, gaussian, ghk, items, labels, noise, slots, split_merge
+from zinflate_kernels.bagel.model import Data, State, Tuning, noise_covariance
+
+
+SEARCH = 50  # the first iterations, in which clusters are found
+
+
+class Schedule(NamedTuple):
+    warmup: Array
+    periods: Array  # (3,) iterations between split-merge moves: in the search, the warm-up and after it
+
+
+def start(data: Data, count: int, gaps: int) -> State:
+    """Everyone in the first of `count` slots, with no effects and independent items."""
+    items, visits = data.scores.shape
+    observed = float(np.isfinite(data.scores).sum())
+    information = np.concatenate([np.full(items, observed / items), np.full(gaps + 1, observed)]) + 100
+    return State(
+        labels=np.zeros(len(data.present), int),
+        edges=np.full((items, count, data.drugs), not data.prior.sparse),
+        coefficients=np.zeros((items, count, data.design.shape[1])),
+        log_gaps=np.zeros(gaps),
+        loadings=np.eye(items, items + 1),
+        variances=np.ones(3),
+        edge_rate=np.array(0.5),
+        latent=np.zeros((items, visits)),
+        tuning=Tuning(np.log(np.array(items * visits) ** -0.25), information),
+        most_clusters=np.array(1),
+    )
+
+
+def _move_people(
+    key: Array, state: State, data: Data, log_weights: Array, restructure: Array, turn: Array
+) -> tuple[State, Array]:
+    """New labels, perhaps a split or merge, and the latent scores that keep their shares; also their means."""
+    mean = slots.means(data.design, state.coefficients, state.labels[data.person])
+    if len(log_weights) == 1:
+        return state, mean
+    label_key, split_key = jax.random.split(key)
+    (lower, upper), root = data.bounds(state.log_gaps), gaussian.factor(noise_covariance(state.loadings))
+    shares = ghk.to_shares(lower - mean, upper - mean, state.latent - mean, root)
+    scores = labels.Scores(lower, upper, shares, root)
+    log_likelihood = scores.log_likelihood(data, state.coefficients)
+    state = state._replace(labels=labels.draw(label_key, state.labels, data, log_likelihood, log_weights))
+    state = jax.lax.cond(
+        restructure,
+        lambda: split_merge.update(split_key, state, data, scores, log_likelihood, turn),
+        lambda: state,
+    )
+    mean = slots.means(data.design, state.coefficients, state.labels[data.person])
+    residual, _ = ghk.from_shares(lower - mean, upper - mean, shares, root)
+    return state._replace(latent=mean + residual), mean
+
+
+def step(
+    key: Array, state: State, inputs: tuple[Data, Schedule], iteration: Array
+) -> tuple[State, dict[str, Array]]:
+    data, schedule = inputs
+    keys, warm = jax.random.split(key, 4), iteration / jnp.maximum(schedule.warmup, 1)
+    period = schedule.periods[jnp.where(iteration < schedule.warmup, iteration >= SEARCH, 2)]
+    turn = jnp.where(iteration < schedule.warmup, iteration // period, -1)
+    gain = jnp.where(iteration < schedule.warmup, jnp.clip(0.6 * (1 - warm), 0.03, 0.4), 0.0)
+    state = items.update(keys[0], state, data)
+    state, log_weights = base_measure.update(keys[1], state, data)
+    state, mean = _move_people(keys[2], state, data, log_weights, (iteration + 1) % period == 0, turn)
+    state, diverging = noise.update(keys[3], state, data, mean, gain)
+    clusters = jnp.count_nonzero(slots.sizes(state.labels, data.present, len(log_weights)))
+    state = state._replace(most_clusters=jnp.maximum(state.most_clusters, clusters))
+    coefficients = state.coefficients.swapaxes(0, 1).astype(jnp.float32)
+    draw = {
+        "log_gaps": state.log_gaps,
+        "correlation": noise_covariance(state.loadings)[np.triu_indices(len(mean), 1)],
+        "prior_variances": state.variances,
+        "edge_rate": state.edge_rate,
+        "clusters": clusters,
+        "labels": state.labels.astype(jnp.int8),
+        "edges": state.edges.swapaxes(0, 1),
+        "covariate_effects": coefficients[:, :, : data.covariates],
+        "coefficients": coefficients,
+        "diverging": diverging,
+    }
+    return state, draw
