@@ -1,13 +1,10 @@
 """Time `tlfb` on simulated calendars against reading them: python bench/calendars.py [ROWS]
 
-The target is that aggregating takes at most three times as long as reading the CSV file. Times are CPU
-seconds, the best of three.
+The target is that aggregating takes at most three times as long as reading the CSV file.
 """
 
 import sys
 import tempfile
-import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pyarrow
 import pyarrow.csv
+from harness import machine, report, timed
 
 import zinflate as zi
 
@@ -51,26 +49,19 @@ def shuffled_diary(rows: int, rng: np.random.Generator) -> Case:
     return table.iloc[rng.permutation(rows)], options
 
 
-def best(job: Callable[[], object]) -> float:
-    def once() -> float:
-        start = time.process_time()
-        job()
-        return time.process_time() - start
-
-    return min(once() for _ in range(3))
-
-
 def main(rows: int) -> None:
-    print(f"{rows:,} rows{'zi.read':>14}{'pandas':>8}{'tlfb':>8}   tlfb / faster read")
+    print(f"{rows:,} rows on {machine()}")
     for make in (events, diary, shuffled_diary):
         table, options = make(rows, np.random.default_rng(0))
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "calendar.csv"
             written = pyarrow.Table.from_pandas(table, preserve_index=False)
             pyarrow.csv.write_csv(written, path, pyarrow.csv.WriteOptions(quoting_style="none"))
-            ours, theirs = best(partial(zi.read, path)), best(partial(pd.read_csv, path))
-            summed = best(partial(zi.tlfb, zi.read(path), **options))
-        print(f"{make.__name__:<21}{ours:8.2f}{theirs:8.2f}{summed:8.2f}{summed / min(ours, theirs):8.2f}")
+            reading, table = timed(partial(zi.read, path))
+            reading_in_pandas, _ = timed(partial(pd.read_csv, path))
+        summing, _ = timed(partial(zi.tlfb, table, **options))
+        report(f"tlfb: {make.__name__}", summing, "zi.read", reading, 1 / 3)
+        report(f"tlfb: {make.__name__}", summing, "pd.read_csv", reading_in_pandas, 1 / 3)
 
 
 if __name__ == "__main__":
