@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import repeat
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
+from zinflate.device import on_cpu, side_by_side
 from zinflate.progress import progress
 from zinflate.runtime import float64
 from zinflate.sampling.checkpoint import checkpointing
@@ -16,7 +17,6 @@ from zinflate.sampling.diagnostics import Draws, columns, shortfall
 from zinflate.sampling.kept import MAX_KEPT, Kept
 from zinflate.sampling.posterior import Posterior
 from zinflate.sampling.settings import Settings
-from zinflate.sampling.threads import side_by_side
 from zinflate_kernels.sampling.blocks import Step, run_block, run_blocks
 
 MAX_BULKY = 1_000
@@ -24,7 +24,7 @@ MAX_BULKY = 1_000
 GROWTH = 1.25
 MAX_RESTARTS = 4
 
-Watch = Sequence[str] | Callable[[Draws], str] | None
+Watch = Sequence[str] | Callable[[Draws], tuple[Sequence[str], np.ndarray]] | None
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,7 @@ def run_chains(
     *,
     sampler: str,
     watch: Watch = None,
+    check: Callable[[Draws], str] | None = None,
     between: Callable[[list[Any], int], list[Any]] | None = None,
     calm: Callable[[Any], Any] | None = None,
     bulky: Sequence[str] = (),
@@ -63,8 +64,9 @@ def run_chains(
         step: Pure `(key, state, data, iteration) -> (state, draw)`. Iterations count from 0 and include the
             warm-up. The state is a pytree of plain arrays and the draw a dict of arrays, in which
             `diverging` is counted and not kept.
-        watch: The names judged for convergence (default: all), or a function from the draws to what is
-            wrong with them, such as `diagnostics.shortfall` gives.
+        watch: The names judged for convergence (default: all), or a function from the draws to scalar
+            parameters' names and their values, (chains, draws, parameters).
+        check: A further test, for draws that pass the others: it says what is wrong, or nothing.
         between: `(states, iterations done) -> states`, called after each block, to pool tuning over chains
             or to enlarge the states. Draws that grow are padded with zeros.
         calm: Makes a state's steps more cautious. After a divergence it is applied to every chain and the
@@ -78,7 +80,7 @@ def run_chains(
     warmup = math.ceil(settings.warmup / block) * block
     limit = settings.draws or settings.max_draws
     structure = jax.tree.structure(states[0])
-    batched = jax.default_backend() != "cpu" if batched is None else batched
+    batched = not on_cpu() if batched is None else batched
     # The cap is left out, so that a run which reached it can be taken further.
     choices = [settings.seed, warmup, block, settings.draws or 0, settings.min_draws]
     identity = (sampler, choices, states, data)
@@ -89,18 +91,18 @@ def run_chains(
         judge_at = start + (settings.draws or settings.min_draws)
         return _Run(leaves, start, judge_at, iteration, Kept(MAX_KEPT), Kept(MAX_BULKY))
 
-    def advance(chain: int, first: int, state: Any) -> tuple[Any, Draws]:
-        state, draws = run_block(step, block, settings.seed, chain, first, state, data)
+    def advance(first: int, states: list[Any], chain: int) -> tuple[Any, Draws]:
+        state, draws = run_block(step, block, settings.seed, chain, first, states[chain], data)
         return state, jax.device_get(draws)
 
     def judge(run: _Run) -> Posterior:
         dropped = 0 if patience is None else max(run.kept.seen - patience, 0) // 3
         draws = run.kept.after(dropped)
-        faults = [
-            f"{run.divergences:,} transitions diverged" if run.divergences else "",
-            watch(draws) if callable(watch) else shortfall(*columns(draws, dict.fromkeys(watch or draws))),
-        ]
-        reason = " and ".join(filter(None, faults))
+        watched = watch(draws) if callable(watch) else columns(draws, dict.fromkeys(watch or draws))
+        diverged = f"{run.divergences:,} transitions diverged" if run.divergences else ""
+        reason = " and ".join(filter(None, [diverged, shortfall(*watched)])) or (
+            check(draws) if check else ""
+        )
         reason = reason and f"After {run.iteration:,} iterations of each chain, {reason}."
         draws |= run.bulky.after(dropped)
         return Posterior(
@@ -110,7 +112,6 @@ def run_chains(
     with (
         checkpointing(settings.checkpoint, identity) as (earlier, keep),
         progress("Sampling") as update,
-        side_by_side() as parallel,
     ):
         run = _Run(**earlier) if earlier else begin(states, 0, warmup)
         while not run.finished and run.iteration < run.start + limit:
@@ -119,7 +120,7 @@ def run_chains(
             if batched:
                 results = run_blocks(step, block, settings.seed, run.iteration, current, data)
             else:
-                results = parallel(advance, range(len(current)), repeat(run.iteration), current)
+                results = side_by_side(partial(advance, run.iteration, current), range(len(current)))
             current = [state for state, _ in results]
             run = _extended(run, [draws for _, draws in results], block, bulky)
             if between:

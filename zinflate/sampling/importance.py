@@ -8,13 +8,13 @@ from typing import Any
 import jax
 import numpy as np
 
+from zinflate.device import side_by_side
 from zinflate.progress import progress
 from zinflate.runtime import float64
 from zinflate.sampling.checkpoint import checkpointing
 from zinflate.sampling.pareto import smooth
 from zinflate.sampling.posterior import Posterior
 from zinflate.sampling.settings import MAX_PARETO_K, MIN_ESS, Settings
-from zinflate.sampling.threads import side_by_side
 
 SAMPLER = "Pareto-smoothed importance sampling"
 ROUND = 200  # proposals between looks at the weights
@@ -83,7 +83,6 @@ def sample_importance(
     with (
         checkpointing(settings.checkpoint, identity) as (earlier, keep),
         progress("Sampling") as update,
-        side_by_side() as parallel,
     ):
         # The proposals follow from the seed, so the densities found so far are all that a run must keep.
         densities: list[np.ndarray] = earlier or []
@@ -98,7 +97,9 @@ def sample_importance(
                 update(completed=rounds * count, total=pilots + size)
                 new, log_proposal = proposal.draw(random, count)
                 if rounds == len(densities):
-                    parts = parallel(lambda part: np.asarray(log_density(part, data)), np.split(new, batches))
+                    parts = side_by_side(
+                        lambda part: np.asarray(log_density(part, data)), np.split(new, batches)
+                    )
                     densities.append(np.concatenate(parts))
                     keep(list(densities))
                 ratios = np.where(np.isfinite(densities[rounds]), densities[rounds] - log_proposal, -np.inf)

@@ -14,7 +14,7 @@ MAX_KEPT, MAX_KEPT_BYTES, FEW_KEPT = 16_000, 2**27, 3_000
 @stored("sampling.kept")
 @dataclass(frozen=True)
 class Kept:
-    """Every `thin`th of the `seen` iterations, from the first; at most `most` draws of all chains together."""
+    """Every `thin`th of the `seen` iterations, from the first; at most `most` draws over all chains."""
 
     most: int
     seen: int = 0
@@ -33,7 +33,7 @@ class Kept:
         return Kept(self.most, kept.seen, 2 * self.thin, (halved,))
 
     def after(self, dropped: int) -> Draws:
-        """The draws without those of the first `dropped` iterations. Draws that grew are padded with zeros."""
+        """The draws after the first `dropped` iterations. Draws that grew are padded with zeros."""
 
         def padded(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
             growth = [(0, new - old) for new, old in zip(shape[2:], values.shape[2:], strict=True)]

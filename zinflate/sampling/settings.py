@@ -2,14 +2,14 @@
 
 import os
 from dataclasses import dataclass
-from numbers import Integral
 
-from zinflate.errors import InputError
+from zinflate.errors import check_whole
 
 MAX_RHAT = 1.01
 MIN_ESS = 400
 MAX_PARETO_K = 0.7
 MAX_CHAINS = 64
+MAX_ITERATIONS = 10**8
 
 
 @dataclass(frozen=True)
@@ -34,11 +34,9 @@ class Settings:
     checkpoint: str | os.PathLike[str] | None = None
 
     def __post_init__(self) -> None:
-        ranges = {"seed": (0, 2**63 - 1), "chains": (1, MAX_CHAINS), "warmup": (0, 10**9)}
-        ranges |= dict.fromkeys(["min_draws", "max_draws"], (8, 10**9)) | {"block": (1, 10**6)}
-        if self.draws is not None:
-            ranges["draws"] = (8, 10**9)
-        for name, (least, most) in ranges.items():
-            value = getattr(self, name)
-            if not isinstance(value, Integral) or not least <= int(value) <= most:
-                raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
+        check_whole("seed", self.seed, 0)
+        check_whole("chains", self.chains, 1, MAX_CHAINS)
+        check_whole("warmup", self.warmup, 0, MAX_ITERATIONS)
+        check_whole("block", self.block, 1, MAX_ITERATIONS)
+        for name in ["min_draws", "max_draws", *["draws"] * (self.draws is not None)]:
+            check_whole(name, getattr(self, name), 8, MAX_ITERATIONS)

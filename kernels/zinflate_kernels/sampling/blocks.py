@@ -12,8 +12,7 @@ from jax import Array
 Step = Callable[[Array, Any, Any, Array], tuple[Any, dict[str, Array]]]
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def run_block(
+def _block(
     step: Step, length: int, seed: int, chain: int, first: int, state: Any, data: Any
 ) -> tuple[Any, dict[str, Array]]:
     """The state after iterations `first` to `first + length - 1` of one chain, and their draws.
@@ -28,12 +27,16 @@ def run_block(
     return jax.lax.scan(advance, state, first + jnp.arange(length))
 
 
+# XLA stops at 256-bit vectors unless told otherwise.
+run_block = jax.jit(_block, static_argnums=(0, 1), compiler_options={"xla_cpu_prefer_vector_width": 512})
+
+
 @partial(jax.jit, static_argnums=(0, 1))
 def run_blocks(
     step: Step, length: int, seed: int, first: int, states: list[Any], data: Any
 ) -> list[tuple[Any, dict[str, Array]]]:
     """`run_block` for all chains as one batch, which suits an accelerator."""
     stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *states)
-    batch = jax.vmap(lambda chain, state: run_block(step, length, seed, chain, first, state, data))
+    batch = jax.vmap(lambda chain, state: _block(step, length, seed, chain, first, state, data))
     results = batch(jnp.arange(len(states)), stacked)
     return [jax.tree.map(lambda leaf, chain=chain: leaf[chain], results) for chain in range(len(states))]
