@@ -39,6 +39,11 @@ def test_totals_need_a_reported_day_in_the_baseline_too():
     assert records(totals) == "id,days,heroin,base_days,base_heroin,arm 1,10,1,3,1,a"
 
 
+def test_windows_may_overlap_nest_and_leave_gaps():
+    spans = table("id,first_day,last_day 1,8,9 1,0,4 1,1,2 1,3,5")
+    assert zi.tlfb(USES, subjects=spans, period=1)["period"].tolist() == [0, 1, 2, 3, 4, 5, 8, 9]
+
+
 def test_a_month_is_thirty_days():
     diary = pd.DataFrame({"id": 1, "day": range(61), "use": ["no", "yes"] * 30 + ["no"]})
     assert records(zi.tlfb(diary, period="month")) == "id,month,days,use_days 1,0,30,15 1,1,30,15 1,2,1,0"

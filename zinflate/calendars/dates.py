@@ -43,7 +43,7 @@ def read_times(column: pd.Series, order: str | None) -> Times:
 
 
 def _day_numbers(column: pd.Series, days: np.ndarray) -> Times:
-    wrong = np.abs(days) > _FURTHEST_DAY
+    wrong = (days > _FURTHEST_DAY) | (days < -_FURTHEST_DAY)
     if column.dtype.kind == "f":
         wrong |= days - np.floor(days) > 0
     if wrong.any():

@@ -30,7 +30,9 @@ class Grid:
 
     @cached_property
     def days(self) -> np.ndarray:
-        return np.arange(self.size, dtype=np.int32) - self.spread(self.zero)
+        days = np.arange(self.size, dtype=np.int32)
+        days -= self.spread(self.zero)
+        return days
 
     def spread(self, per_person: np.ndarray) -> np.ndarray:
         return np.repeat(per_person.astype(np.int32), self.lengths)
@@ -46,10 +48,13 @@ class Grid:
 
     def within(self, person: np.ndarray, first: np.ndarray, last: np.ndarray) -> np.ndarray:
         """The mask of the cells inside any of these spans."""
-        opened = np.zeros(self.size + 1, dtype=np.int32)
-        np.add.at(opened, self.zero[person] + first, 1)
-        np.add.at(opened, self.zero[person] + last + 1, -1)
-        return opened.cumsum(dtype=np.int32)[:-1] > 0
+        starts = self.zero[person] + first
+        order = np.argsort(starts)
+        starts, ends = starts[order], np.maximum.accumulate((self.zero[person] + last + 1)[order])
+        # A span that overlaps the ones before it starts where they end.
+        starts[1:] = np.maximum(starts[1:], ends[:-1])
+        runs = np.diff(np.column_stack([starts, ends]).ravel(), prepend=0, append=self.size)
+        return np.repeat(np.arange(len(runs)) % 2 == 1, runs)
 
     def representatives(self, cells: np.ndarray) -> np.ndarray:
         """For each of `cells`, the position in `cells` of the one that stands for all its repeats."""

@@ -31,7 +31,7 @@ def tally(grid: Grid, tracks: dict[str, Track], days: Range, length: int | None)
         return np.bincount(cell_bins, weights, minlength=len(person) + 1)[:-1]
 
     masks = {id(track.reported): track.reported for track in tracks.values()}
-    reported = {key: total(bins[mask]) for key, mask in masks.items()}
+    reported = {key: total(bins if mask.all() else bins[mask]) for key, mask in masks.items()}
     return Tally(
         person,
         period,
@@ -58,7 +58,8 @@ def _bins(grid: Grid, days: Range, length: int | None) -> tuple[np.ndarray, np.n
         row_of_period_zero = spans.cumsum() - spans - first // length
         person = np.repeat(np.arange(len(first)), spans)
         period = np.arange(len(person)) - row_of_period_zero[person]
-        bins = grid.spread(row_of_period_zero) + grid.days // length
+        bins = grid.days // length
+        bins += grid.spread(row_of_period_zero)
     if (last - first + 1 < grid.lengths).any():
         bins[(grid.days < grid.spread(first)) | (grid.days > grid.spread(last))] = len(person)
     return person, period, bins

@@ -53,7 +53,7 @@ def lay_out(
     days = timeline.days
     placed = ~np.isnan(days)
     which = slice(None) if placed.all() else placed
-    person, day = timeline.roster.calendar.person[which].astype(np.intp), days[which].astype(np.int64)
+    person, day = timeline.roster.calendar.person[which], days[which].astype(np.int64)
     start, step = shifts
     reach = sorted(start + step * number for number in (numbers[:1] + numbers[-1:] or [0, 0]))
     spans = [(person, day + reach[0], day + reach[1]) if numbers else (person, day, day)]
@@ -65,6 +65,10 @@ def lay_out(
         ends = (int(grid.first[longest] + offset) for offset in (0, grid.lengths[longest] - 1))
         first, last = (timeline.describe(longest, end) for end in ends)
         raise InputError(f"A date must be mistyped: there are reports of {first} and of {last}.")
-    cells = np.zeros(len(days), dtype=np.intp)
-    cells[which] = grid.zero[person] + day + start
+    cells = grid.zero[person]
+    cells += day
+    cells += start
+    if len(cells) < len(days):
+        known, cells = cells, np.zeros(len(days), dtype=np.intp)
+        cells[placed] = known
     return Placement(timeline, grid, cells, placed, step, None if windows is None else grid.within(*spans[1]))

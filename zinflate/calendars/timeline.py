@@ -34,7 +34,8 @@ class Timeline:
     @property
     def days(self) -> np.ndarray:
         """Each row's day; NaN without a time, a known subject or a day 0."""
-        return self.times.days - np.append(self.origin, np.nan)[self.roster.calendar.person]
+        origins = np.append(self.origin, np.nan)[self.roster.calendar.person]
+        return np.subtract(self.times.days, origins, out=origins)
 
     def describe(self, person: int, day: int) -> str:
         when = f"{as_date(self.origin[person] + day)} (day {day})" if self.times.dated else f"day {day}"
