@@ -47,6 +47,13 @@ def on_cpu() -> bool:
     return current().platform == "cpu"
 
 
+def memory_limit() -> int:
+    """The bytes that the current device can hold."""
+    if on_cpu():
+        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 2**62
+    return current().memory_stats()["bytes_limit"]
+
+
 def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 

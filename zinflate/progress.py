@@ -1,35 +1,80 @@
 """Progress on standard error, shown only once a job has run long enough to need it."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 QUIET_SECONDS = 2.0
-_outermost = threading.Lock()
+
+
+@dataclass
+class _Job:
+    state: dict[str, Any]
+    began: float = field(default_factory=time.monotonic)
+    finished: threading.Event = field(default_factory=threading.Event)
+    showing: threading.Lock = field(default_factory=threading.Lock)
+
+
+class _Watcher:
+    """One thread looks at the current job now and then, so that a quick job starts no thread of its own."""
+
+    lock = threading.Lock()
+    job: _Job | None = None
+    running = False
+
+    @classmethod
+    def claim(cls, job: _Job) -> bool:
+        with cls.lock:
+            if cls.job is not None:
+                return False
+            cls.job = job
+            if not cls.running:
+                cls.running = True
+                threading.Thread(target=cls._watch, daemon=True).start()
+            return True
+
+    @classmethod
+    def _watch(cls) -> None:
+        while True:
+            time.sleep(QUIET_SECONDS / 4)
+            with cls.lock:
+                job, cls.running = cls.job, cls.job is not None
+            if job is None:
+                return
+            with job.showing:
+                if time.monotonic() - job.began > QUIET_SECONDS and not job.finished.is_set():
+                    _display(job.state, job.finished)
 
 
 @contextmanager
 def progress(label: str, total: float | None = None) -> Iterator[Callable[..., None]]:
-    """Yield `update(completed=..., total=..., description=...)`. Inside another job it shows nothing."""
-    if not _outermost.acquire(blocking=False):
-        yield lambda **_: None
+    """Yield `update(completed=..., total=..., description=...)`.
+
+    Inside another job it takes over the display, unless that job counts steps of its own.
+    """
+    job = _Job({"description": label, "total": total, "completed": 0})
+    if not _Watcher.claim(job):
+        outer = _Watcher.job or job
+        state = job.state if outer.state["total"] else outer.state
+        before = dict(state)
+        state.update(job.state)
+        try:
+            yield state.update
+        finally:
+            state.update(before)
         return
-    state: dict[str, Any] = {"description": label, "total": total, "completed": 0}
-    finished = threading.Event()
-    display = threading.Thread(target=_display, args=(state, finished), daemon=True)
-    display.start()
     try:
-        yield state.update
+        yield job.state.update
     finally:
-        finished.set()
-        display.join()
-        _outermost.release()
+        job.finished.set()
+        with job.showing:
+            _Watcher.job = None
 
 
 def _display(state: dict[str, Any], finished: threading.Event) -> None:
-    if finished.wait(QUIET_SECONDS):
-        return
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 

@@ -53,7 +53,7 @@ def test_reference_fit(case):
         np.testing.assert_allclose(block["sd"], want["sd"], rtol=sd)
         np.testing.assert_allclose(block["corr"], want["corr"], atol=corr)
     for name, value in (case["random_se"] or {}).items():
-        assert got["random_se"][name] == pytest.approx(value, rel=se)
+        assert got["random_se"][name] == (value and pytest.approx(value, rel=se))
     if case["marginal"]:
         assert got["marginal"] == pytest.approx(case["marginal"], rel=marginal)
 

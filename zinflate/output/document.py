@@ -1,6 +1,7 @@
 """A summary or report as a list of blocks, and how numbers are written in it."""
 
 import math
+import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -61,3 +62,12 @@ def cells(table: pd.DataFrame) -> list[list[str]]:
 
     rows = table.astype(object).to_numpy().tolist()
     return [[str(name) for name in table.columns], *([written(value) for value in row] for row in rows)]
+
+
+def left_aligned(rows: list[list[str]]) -> list[bool]:
+    """Which columns of `cells` hold words. The first always counts as such."""
+    columns = list(zip(*rows, strict=True))
+    return [
+        index == 0 or not any(re.match(r"[-(<]*\d", cell) for cell in column[1:])
+        for index, column in enumerate(columns)
+    ]

@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterable
 from html import escape
 
-from zinflate.output.document import Block, Heading, Note, Plot, cells
+from zinflate.output.document import Block, Heading, Note, Plot, cells, left_aligned
 
 _STYLE = """
 body { font: 16px/1.5 Georgia, serif; color: #1a1a1a; max-width: 60rem; margin: 2rem auto; padding: 0 1rem }
@@ -16,7 +16,7 @@ p { white-space: pre-line }
 table { border-collapse: collapse; font-size: .85rem; font-variant-numeric: tabular-nums; margin: 1rem 0;
         border-top: 2px solid; border-bottom: 2px solid }
 th { border-bottom: 1px solid } th, td { padding: .2rem .6rem; text-align: right; white-space: nowrap }
-th:first-child, td:first-child { text-align: left }
+.words { text-align: left }
 .note { border-left: 4px solid #b3261e; background: #fbf1f0; padding: .5rem .8rem }
 figure { margin: 1.5rem 0; break-inside: avoid } img { max-width: 100% }
 figcaption { font-size: .85rem; color: #444 }
@@ -49,14 +49,14 @@ def _block(block: Block) -> str:
     if isinstance(block, Plot):
         return _figure(block)
     header, *rows = cells(block)
-    body = "\n".join(_row("td", row) for row in rows)
-    return (
-        f'<div class="scroll"><table><thead>{_row("th", header)}</thead><tbody>{body}</tbody></table></div>'
-    )
+    left = left_aligned([header, *rows])
+    body = "\n".join(_row("td", row, left) for row in rows)
+    return f'<div class="scroll"><table><thead>{_row("th", header, left)}</thead><tbody>{body}</tbody></table></div>'
 
 
-def _row(tag: str, row: list[str]) -> str:
-    return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
+def _row(tag: str, row: list[str], left: list[bool]) -> str:
+    opening = {True: f'<{tag} class="words">', False: f"<{tag}>"}
+    return f"<tr>{''.join(f'{opening[words]}{escape(cell)}</{tag}>' for cell, words in zip(row, left, strict=True))}</tr>"
 
 
 def _figure(plot: Plot) -> str:

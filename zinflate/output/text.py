@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from zinflate.output.document import Block, Heading, Note, cells
+from zinflate.output.document import Block, Heading, Note, cells, left_aligned
 
 WIDTH = 100
 
@@ -36,5 +36,6 @@ def render(title: str, blocks: Iterable[Block]) -> Text:
 def _table(table: pd.DataFrame) -> str:
     rows = cells(table)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in rows)
+    pads = [str.ljust if left else str.rjust for left in left_aligned(rows)]
+    lines = ([pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True)] for row in rows)
     return "\n".join("  ".join(line).rstrip() for line in lines)

@@ -35,6 +35,8 @@ def quantity(distribution: Distribution, name: str, y: Array, trials: Array, pre
         return jnp.where(
             possible, jnp.exp(distribution.logpmf(jnp.where(possible, y, 0.0), trials, predictors)), 0.0
         )
+    if name == "logpmf":
+        return distribution.logpmf(y, trials, predictors)
     if name == "count_mean":
         return distribution.count_moments(trials, predictors).mean
     return distribution.class_shares(trials, predictors)[name]

@@ -123,6 +123,4 @@ def climb(layout: Layout, capacity: Capacity, data: Nested, task: Task) -> Maxim
         return expansion, (base.position[size:], subjects)
 
     memory = jnp.zeros(count), stage.no_subjects(layout, capacity, data.tables, fine + count)
-    return maximise(expand, task.start, task.free, task.tolerance, task.max_evaluations, memory)._replace(
-        memory=None
-    )
+    return stage.solve(task, expand, memory)._replace(memory=None)

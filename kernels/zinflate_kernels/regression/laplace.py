@@ -11,11 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.linalg import cho_solve
 
-from zinflate_kernels.newton import Expansion, Maximum, maximise
+from zinflate_kernels.newton import Expansion, Maximum
 from zinflate_kernels.regression.layout import Layout, row_loglik
-from zinflate_kernels.regression.stage import Task
+from zinflate_kernels.regression.stage import Task, solve
 from zinflate_kernels.small_matrices import inverse_root, lower_times, transposed_times
 from zinflate_kernels.special import log
 
@@ -89,7 +88,7 @@ class Latent(NamedTuple):
     score_products: Array
 
 
-def _point(structure: Structure, rows: Rows, position: Array, at: Scores, least_pivot: float) -> Point:
+def evaluate(structure: Structure, rows: Rows, position: Array, at: Scores, least_pivot: float) -> Point:
     layout, owners, (size, subjects) = structure.layout, structure.owners, at.fine.shape
     (segment,), parts, coarse_size = layout.segments, tuple(dict.fromkeys(owners)), at.coarse.size
     where = structure.root_positions
@@ -138,13 +137,13 @@ def _point(structure: Structure, rows: Rows, position: Array, at: Scores, least_
     return Point(values, gradient, Factored(spread, coupling, jnp.linalg.cholesky(schur)))
 
 
-def _solve(rows: Rows, curvature: Factored, gradient: Scores) -> Scores:
+def newton_step(rows: Rows, curvature: Factored, gradient: Scores) -> Scores:
     spread, coupling, schur_root = curvature
     scaled = jnp.stack(transposed_times(spread, gradient.fine))
     reduced = gradient.coarse.at[rows.met].add(-(coupling * scaled[..., None]).sum(0))
     if not reduced.size:
         return Scores(jnp.stack(lower_times(spread, scaled)), reduced)
-    coarse = cho_solve((schur_root, True), reduced)
+    coarse = chonewton_step((schur_root, True), reduced)
     # Where the integrand is not concave, a short step up the slope will do.
     coarse = jnp.where(jnp.isfinite(coarse), coarse, 0.3 * jnp.tanh(reduced))
     return Scores(jnp.stack(lower_times(spread, scaled - (coupling * coarse[rows.met]).sum(-1))), coarse)
@@ -166,8 +165,8 @@ def find_modes(
     def advance(state: tuple[Scores, Array, Scores, Array]) -> tuple[Scores, Array, Scores, Array]:
         best, height, step, count = state
         trial = jax.tree.map(jnp.add, best, step)
-        point = _point(structure, rows, position, trial, 0.05)
-        newton = _solve(rows, point.curvature, point.gradient)
+        point = evaluate(structure, rows, position, trial, 0.05)
+        newton = newton_step(rows, point.curvature, point.gradient)
         fine = newton.fine / jnp.maximum(1.0, jnp.abs(newton.fine).max(0))
         newton = Scores(fine, newton.coarse / jnp.maximum(1.0, jnp.abs(newton.coarse).max(initial=0.0)))
         better = (_height(point, trial) >= height - 1e-12 * jnp.abs(height)) & jnp.isfinite(_largest(newton))
@@ -185,16 +184,16 @@ def find_modes(
 
 def _loglik(position: Array, structure: Structure, rows: Rows, modes: Scores) -> tuple[Array, Array]:
     # One more Newton step moves nothing, but carries the derivative of the modes.
-    near = _point(structure, rows, position, modes, 1e-6)
-    modes = jax.tree.map(jnp.add, modes, _solve(rows, lax.stop_gradient(near.curvature), near.gradient))
-    values, _, (spread, _, schur_root) = _point(structure, rows, position, modes, 1e-6)
+    near = evaluate(structure, rows, position, modes, 1e-6)
+    modes = jax.tree.map(jnp.add, modes, newton_step(rows, lax.stop_gradient(near.curvature), near.gradient))
+    values, _, (spread, _, schur_root) = evaluate(structure, rows, position, modes, 1e-6)
     by_subject = values + log(jnp.diagonal(spread).prod(-1))
     return by_subject.sum() - modes.coarse @ modes.coarse / 2 - jnp.log(
         jnp.diag(schur_root)
     ).sum(), by_subject
 
 
-def _origin(structure: Structure, rows: Rows) -> Scores:
+def origin(structure: Structure, rows: Rows) -> Scores:
     return Scores(jnp.zeros((len(structure.factors[0]), len(rows.met))), jnp.zeros(structure.coarse_size))
 
 
@@ -228,11 +227,11 @@ def climb(structure: Structure, rows: Rows, task: Task) -> Maximum:
         expansion = Expansion(values[-1, -1], gradients[-1], (hessian + hessian.T) / 2)
         return expansion, Latent(modes, values[-1, :-1], scores @ scores.T)
 
-    latent = Latent(_origin(structure, rows), jnp.zeros(subjects), jnp.zeros((size, size)))
-    return maximise(expand, task.start, task.free, task.tolerance, task.max_evaluations, latent)
+    latent = Latent(origin(structure, rows), jnp.zeros(subjects), jnp.zeros((size, size)))
+    return solve(task, expand, latent)
 
 
 def posterior(structure: Structure, rows: Rows, position: Array) -> tuple[Scores, Array]:
     """The modes, and each subject's spread (effects, effects, subjects) given the coarse effects."""
-    modes = find_modes(structure, rows, position, _origin(structure, rows), 1e-6)
-    return modes, _point(structure, rows, position, modes, 1e-6).curvature.spread
+    modes = find_modes(structure, rows, position, origin(structure, rows), 1e-6)
+    return modes, evaluate(structure, rows, position, modes, 1e-6).curvature.spread

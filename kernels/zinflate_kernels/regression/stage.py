@@ -1,6 +1,7 @@
 """One stage of fitting: climb from one start on a run of blocks. It has fixed shapes and vmaps."""
 
 import operator
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,12 +12,15 @@ from jax import Array, lax
 from zinflate_kernels.loops import sum_over_slices
 from zinflate_kernels.newton import Expansion, Maximum, maximise
 from zinflate_kernels.regression import independent, tiles
-from zinflate_kernels.regression.layout import Layout, Tables
+from zinflate_kernels.regression.layout import Layout, Tables, row_loglik
 from zinflate_kernels.regression.mixed import Block
 
 
 class Task(NamedTuple):
-    """Data sets lie one after another in the tables, so a run of blocks is a data set or a sample of one."""
+    """Data sets lie one after another in the tables, so a run of blocks is a data set or a sample of one.
+
+    The objective loses half of `(x - anchor) @ pull @ (x - anchor)`: a normal prior, or a soft constraint.
+    """
 
     start: Array
     free: Array
@@ -25,6 +29,8 @@ class Task(NamedTuple):
     rungs: Array
     tolerance: Array
     max_evaluations: Array
+    pull: Array
+    anchor: Array
 
 
 class Capacity(NamedTuple):
@@ -90,10 +96,35 @@ def _add_at(place: Array, total: Array, term: Array) -> Array:
     return total.at[jnp.ix_(*[place] * term.ndim)].add(term)
 
 
+def solve(task: Task, likelihood: Callable[[Array, Any], tuple[Expansion, Any]], memory: Any) -> Maximum:
+    def objective(position: Array, memory: Any) -> tuple[Expansion, Any]:
+        (value, gradient, hessian), memory = likelihood(position, memory)
+        force = task.pull @ (position - task.anchor)
+        return Expansion(
+            value - force @ (position - task.anchor) / 2, gradient - force, hessian - task.pull
+        ), memory
+
+    return maximise(objective, task.start, task.free, task.tolerance, task.max_evaluations, memory)
+
+
 def climb(layout: Layout, capacity: Capacity, tables: Tables, task: Task) -> Maximum:
     """The result's `memory` is a `Subjects`."""
-    objective, subjects = (
-        partial(expand, layout, capacity, tables, task),
-        no_subjects(layout, capacity, tables, layout.size),
-    )
-    return maximise(objective, task.start, task.free, task.tolerance, task.max_evaluations, subjects)
+    subjects = no_subjects(layout, capacity, tables, layout.size)
+    return solve(task, partial(expand, layout, capacity, tables, task), subjects)
+
+
+def unit_logliks(
+    layout: Layout, capacity: Capacity, data: tuple[Tables, Task, Array], position: Array
+) -> Array:
+    """Each subject's or row's log-likelihood less its constant, (blocks, lanes), for a task's first member.
+
+    `data` ends with the modes to start from.
+    """
+    tables, task, modes = data
+    if layout.effects:
+        subjects = no_subjects(layout, capacity, tables, layout.size)._replace(modes=modes)
+        return expand(layout, capacity, tables, task, position, subjects)[1].loglik
+    (segment,), strips = layout.segments, tables.rows[0][: capacity.blocks]
+    return jax.vmap(
+        lambda strip: row_loglik(segment, strip, layout.predictors(segment, strip, position, ()))[0]
+    )(strips)

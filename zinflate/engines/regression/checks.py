@@ -8,7 +8,7 @@ from scipy.special import ndtri
 
 from zinflate import device
 from zinflate.engines.regression.averaging import average
-from zinflate.engines.regression.prediction import usable_rows
+from zinflate.engines.regression.prediction import require_converged
 from zinflate.engines.regression.sample import Sample
 from zinflate.engines.regression.simulation import draw_outcomes, replicate_streams, some_parameters
 from zinflate.errors import InputError
@@ -23,7 +23,7 @@ _BINS = 60
 
 
 def _converged_sample(fit: "RegressionFit") -> Sample:
-    usable_rows(fit, None)
+    require_converged(fit)
     return fit.sample
 
 

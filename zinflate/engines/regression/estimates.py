@@ -52,11 +52,15 @@ class Estimates:
 
     An axis along which the likelihood is flat has an infinite SD. `robust` is the root of the sandwich
     covariance along the same axes. A Bayesian fit also has `draws` (draws, parameters).
+    `aliased` marks the coefficients left out, which are 0; `singular` names the blocks of effects, by
+    grouping and block, whose covariance is on its boundary.
     """
 
     values: np.ndarray
     axes: np.ndarray
     sds: np.ndarray
+    aliased: np.ndarray
+    singular: tuple[tuple[str, str], ...] = ()
     robust: np.ndarray | None = None
     draws: np.ndarray | None = None
 
@@ -96,15 +100,8 @@ class Estimates:
                 estimate, gradient = combine(estimate[:, None])[:, 0], stepped.imag * 1e30 @ gradient
         return normal_interval(estimate, self.errors(gradient), link)
 
-    def infer_at(
-        self, positions: np.ndarray, combine: Combine | None = None, link: Link = IDENTITY
-    ) -> Inference:
-        """`infer` for the parameters at `positions`."""
-        if self.draws is not None:
-            values = self.draws[:, positions].T
-            return summarise_draws(combine(values) if combine else values)
-        selector = np.asarray(positions[:, None] == np.arange(len(self.values)), float)
-        return self.infer(lambda values, _: (values[positions], selector), combine, link)
+    def infer_from_parameters(self, combine: Combine) -> Inference:
+        return self.infer(lambda values, slopes: (values, np.eye(len(values)) if slopes else None), combine)
 
 
 def summarise_draws(values: np.ndarray) -> Inference:

@@ -1,17 +1,21 @@
 """Fit any number of samples of one model. Between stages the host only regroups the unfinished fits."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
+from zinflate import device
 from zinflate.engines.regression.likelihoods.base import Likelihood
 from zinflate.engines.regression.likelihoods.blocks import MOST_EFFECTS, Blocks
 from zinflate.engines.regression.likelihoods.laplace import Laplace
 from zinflate.engines.regression.likelihoods.nested import Nested, Seating
 from zinflate.engines.regression.sample import Sample
 from zinflate.engines.regression.scaling import Scaling
-from zinflate.engines.regression.search import Optimum, Search, Stages
+from zinflate.engines.regression.search import Optimum, Pull, Search, Stages
 from zinflate.engines.regression.starts import Starts
 from zinflate.errors import InputError
+
+_CPU_BATCH_CELLS = 10_000_000
 
 T = TypeVar("T")
 
@@ -26,7 +30,7 @@ def batches(sample: Sample) -> bool:
 def likelihood_of(sample: Sample, scaling: Scaling) -> Likelihood:
     """As exact as the structure allows, unless the model asks for Laplace's approximation."""
     if batches(sample):
-        return Blocks([sample], [scaling])
+        return Blocks([(sample, scaling)])
     integration, finest = sample.terms.model.integration, sample.terms.groupings[0]
     few_effects = len(finest.effects) <= MOST_EFFECTS
     if integration != "laplace" and few_effects and (seating := Seating(sample, scaling)).feasible:
@@ -41,8 +45,10 @@ def likelihood_of(sample: Sample, scaling: Scaling) -> Likelihood:
     return Laplace(sample, scaling)
 
 
-def run_stages(likelihood: Likelihood, jobs: Sequence[tuple[int, Stages[T]]]) -> list[T]:
-    """Drive each job, a member's number and its stages, to its end."""
+def run_stages(
+    likelihood: Likelihood, jobs: Sequence[tuple[int, Stages[T]]], pull: Pull | None = None
+) -> list[T]:
+    """Drive each job, a member's number and its stages, to its end. `pull` acts on every climb."""
     results: dict[int, T] = {}
     answers: dict[int, Any] = dict.fromkeys(range(len(jobs)))
     while answers:
@@ -53,26 +59,37 @@ def run_stages(likelihood: Likelihood, jobs: Sequence[tuple[int, Stages[T]]]) ->
             except StopIteration as finished:
                 results[index] = finished.value
         climbs = [(jobs[index][0], climb) for index, some in wanted.items() for climb in some]
+        if pull is not None:
+            climbs = [(member, dataclasses.replace(climb, pull=pull)) for member, climb in climbs]
         peaks = iter(likelihood.climb(climbs) if climbs else ())
         answers = {index: [next(peaks) for _ in some] for index, some in wanted.items()}
     return [results[index] for index in range(len(jobs))]
 
 
 def search(
-    likelihood: Likelihood, samples: Sequence[Sample], scalings: Sequence[Scaling], seed: int
+    likelihood: Likelihood, members: Sequence[tuple[Sample, Scaling]], seed: int, pull: Pull | None = None
 ) -> list[Optimum]:
     """The highest maximum of each member."""
     jobs = []
-    for member, (sample, scaling) in enumerate(zip(samples, scalings, strict=True)):
+    for member, (sample, scaling) in enumerate(members):
         rules = likelihood.level_count(member), likelihood.axes, likelihood.allows
         jobs.append((member, Search(scaling, Starts(sample, scaling, seed), *rules).run()))
-    return run_stages(likelihood, jobs)
+    return run_stages(likelihood, jobs, pull)
 
 
 def maximise_all(
-    samples: Sequence[Sample], scalings: Sequence[Scaling], seed: int, width: int | None = None
+    members: Sequence[tuple[Sample, Scaling]], seed: int, width: int | None = None
 ) -> list[Optimum]:
-    if batches(samples[0]):
-        return search(Blocks(samples, scalings, width), samples, scalings, seed)
-    pairs = zip(samples, scalings, strict=True)
-    return [search(likelihood_of(sample, scaling), [sample], [scaling], seed)[0] for sample, scaling in pairs]
+    """On a GPU, or given a `width`, the members share each stage. A CPU's cores take one member each."""
+    if batches(members[0][0]) and (width or not device.on_cpu()):
+        return search(Blocks(members, width), members, seed)
+    return device.side_by_side(lambda member: search(likelihood_of(*member), [member], seed)[0], members)
+
+
+def batch_size(sample: Sample) -> int:
+    """How many samples like this to hold at once."""
+    if device.on_cpu():
+        return max(device.core_count(), min(64, _CPU_BATCH_CELLS // (len(sample.y) * sample.terms.size)))
+    # Quadrature's working arrays are far larger than the tables.
+    row_bytes = 8 * sample.terms.size * (200 if sample.groups else 10)
+    return max(1, min(device.GPU_WIDTH, device.memory_limit() // (4 * row_bytes * len(sample.y))))

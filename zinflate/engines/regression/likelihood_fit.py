@@ -15,12 +15,13 @@ from zinflate.engines.regression.sample import Sample, model_readers
 from zinflate.engines.regression.scaling import Scaling
 from zinflate.engines.regression.search import Optimum
 from zinflate.engines.regression.verdict import judge
+from zinflate.formula.expressions import expression
 from zinflate_kernels.regression import tiles
 
 
 def fit_sample(sample: Sample, seed: int) -> RegressionFit:
     scaling = Scaling.of(sample)
-    (optimum,) = fitter.maximise_all([sample], [scaling], seed)
+    (optimum,) = fitter.maximise_all([(sample, scaling)], seed)
     verdict, peak = judge(sample, scaling, optimum), optimum.peak
     subject_loglik = peak.subject_values
     if subject_loglik is not None:
@@ -32,7 +33,6 @@ def fit_sample(sample: Sample, seed: int) -> RegressionFit:
         flags=verdict.flags,
         loglik=peak.value + float(sample.constants.sum()),
         marginal=marginal(sample, verdict.estimates.values),
-        singular=verdict.singular,
         integration=integration_of(sample, optimum),
         starts=optimum.starts,
         rivals=optimum.rivals,
@@ -47,11 +47,14 @@ def sample_fields(sample: Sample, scaling: Scaling) -> dict[str, Any]:
     if sample.terms.model.weights:
         digest.update(np.ascontiguousarray(sample.weights))
     used = {name: find(frame, name) for name in model_readers(sample.terms.model)}
+    if len(sample.y) < len(frame):
+        # Rows may have been dropped for another model's sake, and must stay so.
+        outcome = next(iter(expression(str(sample.terms.model.formulas["mean"].response)).readers))
+        used[outcome] = used[outcome].where(np.isin(np.arange(len(frame)), sample.rows.index()))
     return {
         "terms": sample.terms,
         "n_obs": sample.n_obs,
         "n_params": scaling.size,
-        "aliased": scaling.aliased,
         "fingerprint": digest.hexdigest()[:12],
         "device": device.name(),
         "data": pd.DataFrame(used, copy=False),

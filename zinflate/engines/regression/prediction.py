@@ -34,10 +34,14 @@ MOST_DRAWS = 400
 _CHUNK_CELLS = 2_000_000
 
 
-def usable_rows(fit: "RegressionFit", data: Any, also: tuple[str, ...] = ()) -> Rows:
-    """The rows of `data`, or of the fit's own, that have every covariate and the labels `also`."""
+def require_converged(fit: "RegressionFit") -> None:
     if not fit.converged:
         raise InputError(f"The fit did not converge, so nothing can be computed from it. {fit.failure}")
+
+
+def usable_rows(fit: "RegressionFit", data: Any, also: tuple[str, ...] = ()) -> Rows:
+    """The rows of `data`, or of the fit's own, that have every covariate and the labels `also`."""
+    require_converged(fit)
     rows = Rows(fit.sample.rows.frame if data is None else read(data))
     rows = rows.where(~rows.missing(dict.fromkeys(also, columns.labels) | fit.terms.readers))
     if data is None:

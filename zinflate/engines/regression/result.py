@@ -59,8 +59,6 @@ class RegressionFit(Result):
     n_obs: int
     n_params: int
     marginal: dict[str, float]
-    aliased: np.ndarray
-    singular: tuple[tuple[str, ...], ...]
     integration: Integration | None
     starts: int
     rivals: tuple[float, ...]

@@ -1,6 +1,8 @@
 """Choose and check the rows that a model is fitted to."""
 
 import dataclasses
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -20,6 +22,10 @@ from zinflate_kernels.regression import averages
 
 MAX_COUNT = 2.0**53
 MAX_EXPANDED = 20_000_000
+
+
+class NotIdentified(InputError):
+    """The rows are sound, but cannot determine this model."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +71,7 @@ class Sample:
         return dataclasses.replace(expanded, weights=np.ones(self.n_obs))
 
 
+@functools.lru_cache(256)
 def model_readers(model: Model) -> dict[str, Reader]:
     """Every column that the model uses, and how each is read."""
     formulas = model.formulas.values()
@@ -78,12 +85,16 @@ def model_readers(model: Model) -> dict[str, Reader]:
     return found | terms.exposure_readers(model) | ({model.weights: columns.numbers} if model.weights else {})
 
 
-def select(model: Model, frame: pd.DataFrame) -> Sample:
-    """Drop the rows that say nothing, from all parts at once, and refuse those that cannot be right."""
+def select(model: Model, frame: pd.DataFrame, peers: Sequence[Model] = ()) -> Sample:
+    """Drop the rows that say nothing, from all parts at once, and refuse those that cannot be right.
+
+    Rows that any of `peers` lacks a value for are dropped too, so that the models can be compared.
+    """
     if frame.empty:
         raise InputError("The data have no rows.")
     rows, dropped = Rows(frame), {}
-    missing = {name: rows.missing({name: reader}) for name, reader in model_readers(model).items()}
+    readers = {name: reader for each in (*peers, model) for name, reader in model_readers(each).items()}
+    missing = {name: rows.missing({name: reader}) for name, reader in readers.items()}
     if gaps := {name: absent for name, absent in missing.items() if absent.any()}:
         absent = np.any(list(gaps.values()), axis=0)
         counts = ", ".join(f"{name} ({marked.sum():,})" for name, marked in gaps.items())
@@ -158,15 +169,17 @@ def _trials_name(model: Model) -> str:
 def check_identified(sample: Sample) -> None:
     model, distribution = sample.terms.model, sample.terms.model.distribution
     if not sample.y.any():
-        raise InputError(f"'{model.outcome}' is zero in every row used, so there is nothing to model.")
+        raise NotIdentified(f"'{model.outcome}' is zero in every row used, so there is nothing to model.")
     if distribution.bounded and sample.covariates.trials.max() < len(distribution.parts):
-        raise InputError(
+        raise NotIdentified(
             f"With at most {sample.covariates.trials.max():.0f} trial(s) a row in {_trials_name(model)}, the "
             f"{' and '.join(distribution.parts)} parts cannot be identified. Use family binomial with zero none."
         )
     blocks = [len(block) for grouping in sample.terms.groupings for block in grouping.blocks]
     size = len(sample.terms.labels) + sum(count * (count + 1) // 2 for count in blocks)
     if size > sample.n_obs:
-        raise InputError(f"The model has {size} parameters but only {sample.n_obs} rows. Remove some terms.")
+        raise NotIdentified(
+            f"The model has {size} parameters but only {sample.n_obs} rows. Remove some terms."
+        )
     if not size:
-        raise InputError("The model has no parameter to estimate. Add an intercept or a term.")
+        raise NotIdentified("The model has no parameter to estimate. Add an intercept or a term.")

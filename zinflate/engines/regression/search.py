@@ -8,7 +8,7 @@ import dataclasses
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -29,16 +29,26 @@ _SAME_PEAK = 0.01
 _CONTENDERS = 4
 
 
+class Pull(NamedTuple):
+    """A normal log density, without its constant, that is added to the log-likelihood."""
+
+    precision: np.ndarray
+    anchor: np.ndarray
+
+    def cost(self, position: np.ndarray) -> float:
+        return float((position - self.anchor) @ self.precision @ (position - self.anchor) / 2)
+
+
 @dataclass(frozen=True)
 class Climb:
-    """`level` picks a subsample, and -1 the whole. Coordinates in `held` keep their starting values."""
+    """`level` picks a subsample, and -1 the whole."""
 
     start: np.ndarray
     rungs: tuple[int, ...]
     tolerance: float
     evaluations: int = MOST_EVALUATIONS
     level: int = -1
-    held: tuple[int, ...] = ()
+    pull: Pull | None = None
 
 
 @dataclass(frozen=True, eq=False)

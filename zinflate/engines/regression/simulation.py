@@ -9,6 +9,7 @@ import pandas as pd
 from zinflate import device
 from zinflate.engines.regression import averaging
 from zinflate.engines.regression.prediction import checked_covariates, exposed, usable_rows
+from zinflate.engines.regression.sample import Sample
 from zinflate.engines.regression.terms import Covariates, Terms, group_codes
 from zinflate.errors import check_whole
 from zinflate_kernels.regression import averages
@@ -36,6 +37,10 @@ def draw_outcomes(
     rows = predictors, covariates.trials, np.arange(predictors.shape[1], dtype=np.uint32)
     static, seed = (terms.model.distribution,), rng.integers(2**63)
     return device.map_rows(averages.draw, static, seed, rows, _CHUNK, fixed=True) * exposed(covariates)
+
+
+def simulated_sample(sample: Sample, parameters: np.ndarray, rng: np.random.Generator) -> Sample:
+    return sample.with_outcome(draw_outcomes(sample.terms, sample.covariates, sample.groups, parameters, rng))
 
 
 def replicate_streams(seed: int, count: int) -> Iterator[np.random.Generator]:

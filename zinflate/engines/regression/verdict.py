@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from zinflate.engines.regression.estimates import Estimates
+from zinflate.engines.regression.quantities import quantities, values_of
 from zinflate.engines.regression.sample import Sample
 from zinflate.engines.regression.scaling import Scaling
 from zinflate.engines.regression.search import Optimum
@@ -27,8 +28,6 @@ class Verdict:
     estimates: Estimates
     failure: str
     flags: dict[str, str]
-    # For each grouping, the blocks of effects whose covariance is singular.
-    singular: tuple[tuple[str, ...], ...]
 
 
 def judge(sample: Sample, scaling: Scaling, optimum: Optimum) -> Verdict:
@@ -53,14 +52,13 @@ def judge(sample: Sample, scaling: Scaling, optimum: Optimum) -> Verdict:
     if peak.score_products is not None and not failure:
         sizes, directions = np.linalg.eigh(vectors.T @ peak.score_products @ vectors)
         robust = sds[:, None] ** 2 * directions * np.sqrt(np.maximum(sizes, 0))
-    estimates = Estimates(
-        scaling.to_user @ position, scaling.to_user @ vectors, np.where(flat, np.inf, sds), robust
-    )
+    axes = scaling.to_user @ vectors, np.where(flat, np.inf, sds)
     singular = _singular_blocks(sample, scaling, position)
+    estimates = Estimates(scaling.to_user @ position, *axes, scaling.aliased, singular, robust)
     flags = {} if failure else _limits(sample, scaling, estimates, position, vectors[:, flat])
-    if any(singular) and not failure:
-        flags["boundary_variance"] = _variance_message(sample, estimates, singular)
-    return Verdict(estimates, failure, flags | data_flags(sample, scaling), singular)
+    if singular and not failure:
+        flags["boundary_variance"] = _variance_message(sample, estimates)
+    return Verdict(estimates, failure, flags | data_flags(sample, scaling))
 
 
 def _failure(optimum: Optimum) -> str:
@@ -119,7 +117,7 @@ def _limits(
         )
     elif labels and flags:
         flags[next(reversed(flags))] += f" So {_quoted(labels)} also has no finite estimate."
-    elif not flags and not any(_singular_blocks(sample, scaling, position)):
+    elif not flags and not estimates.singular:
         flags["separation"] = (
             "The data do not determine some random effects' SDs or correlations, which are shown without "
             "intervals. A random slope needs a term that varies within groups."
@@ -147,29 +145,27 @@ def _dispersion_message(sample: Sample, predictor: np.ndarray) -> str:
     return f"The dispersion goes to its limit on every row: {meaning}. It has no finite estimate."
 
 
-def _singular_blocks(sample: Sample, scaling: Scaling, position: np.ndarray) -> tuple[tuple[str, ...], ...]:
+def _singular_blocks(sample: Sample, scaling: Scaling, position: np.ndarray) -> tuple[tuple[str, str], ...]:
     found = []
     for grouping, effects, where in zip(sample.terms.groupings, scaling.random, scaling.roots, strict=True):
         touched = effects.transform[:, position[np.diag(where)] == 0].any(axis=1)
-        found.append(
-            tuple({effect.block: None for effect, hit in zip(grouping.effects, touched, strict=True) if hit})
-        )
-    return tuple(found)
+        found += [(grouping.name, grouping.effects[j].block) for j in np.flatnonzero(touched)]
+    return tuple(dict.fromkeys(found))
 
 
-def _variance_message(sample: Sample, estimates: Estimates, singular: tuple[tuple[str, ...], ...]) -> str:
+def _variance_message(sample: Sample, estimates: Estimates) -> str:
+    listed = list(zip(quantities(sample.terms), values_of(sample.terms, estimates.values), strict=True))
     findings = []
-    for grouping, where, blocks in zip(sample.terms.groupings, sample.terms.roots, singular, strict=True):
-        for block in blocks:
-            members = {
-                e.label: estimates.values[where[j]].any()
-                for j, e in enumerate(grouping.effects)
-                if e.block == block
-            }
-            if still := [label for label, varies in members.items() if not varies]:
-                findings.append(f"the SD of {', '.join(still)} across '{grouping.name}' is 0")
-            else:
-                findings.append(f"{', '.join(members)} of '{grouping.name}' are perfectly correlated")
+    for block in estimates.singular:
+        sds = {
+            quantity.term: value
+            for quantity, value in listed
+            if (quantity.block, quantity.kind) == (block, "sd")
+        }
+        if still := [label for label, sd in sds.items() if sd == 0]:
+            findings.append(f"the SD of {', '.join(still)} across '{block[0]}' is 0")
+        else:
+            findings.append(f"{', '.join(sds)} of '{block[0]}' are perfectly correlated")
     return (
         f"On the boundary, {'; '.join(findings)}. The data support fewer random effects than the model has. "
         "The coefficients stand, but such an SD or correlation has no interval."

@@ -32,10 +32,12 @@ class Likelihood(ABC):
         where = self.positions[member]
         start, free = np.zeros(self.size), np.zeros(self.size, bool)
         start[where], free[where] = climb.start, True
-        free[where[list(climb.held)]] = False
+        pull, anchor = np.zeros((self.size, self.size)), np.zeros(self.size)
+        if climb.pull is not None:
+            pull[where[:, None], where], anchor[where] = climb.pull
         blocks = np.int64(first_block), np.int64(block_count)
         limits = np.float64(climb.tolerance), np.int64(climb.evaluations)
-        return Task._make((start, free, *blocks, np.array(climb.rungs, np.int64), *limits))
+        return Task._make((start, free, *blocks, np.array(climb.rungs, np.int64), *limits, pull, anchor))
 
     def peak(
         self,

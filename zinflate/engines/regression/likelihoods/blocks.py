@@ -44,7 +44,8 @@ class Quadrature(Likelihood):
 class Blocks(Quadrature):
     """`width` climbs share a vmap; by default that suits the device."""
 
-    def __init__(self, samples: Sequence[Sample], scalings: Sequence[Scaling], width: int | None = None):
+    def __init__(self, members: Sequence[tuple[Sample, Scaling]], width: int | None = None):
+        samples, scalings = zip(*members, strict=True)
         self.layout = layout = packing.layout_of(samples[0], scalings)
         self.axes, self.size, self.width = len(layout.effects), layout.size, width
         shape = packing.strip_shape(samples[0], 1 if device.on_cpu() else _GPU_LANE_SCALE)
@@ -55,6 +56,14 @@ class Blocks(Quadrature):
         )
         self.positions = [packing.kernel_positions(layout, scaling) for scaling in scalings]
         self.first_blocks = np.cumsum([0, *(arrangement.levels[-1] for arrangement in self.arrangements)])
+
+    def modes(self, climb: Climb) -> np.ndarray:
+        """The first member's subjects' modes at the end of `climb`, as the kernel holds them."""
+        task, static = self.whole(climb), (self.layout, self.capacity([climb.rungs]))
+        return device.run_all(stage.climb, static, self.tables, [task], self.width)[0].memory.modes
+
+    def whole(self, climb: Climb) -> stage.Task:
+        return self.task(0, climb, 0, self.arrangements[0].levels[-1])
 
     def level_count(self, member: int) -> int:
         return len(self.arrangements[member].levels)

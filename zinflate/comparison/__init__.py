@@ -1,0 +1,1 @@
+"""Rank models of the same rows, and test them against each other."""

@@ -1,0 +1,131 @@
+"""Intervals by profile likelihood and by bootstrap."""
+
+import warnings
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from zinflate.engines.regression import fitter
+from zinflate.engines.regression.estimates import Z_95, Link
+from zinflate.engines.regression.prediction import require_converged
+from zinflate.engines.regression.quantities import LINKS, infer_all, quantities, values_of
+from zinflate.engines.regression.replicates import independent_units, refit_all, resample
+from zinflate.engines.regression.scaling import Scaling
+from zinflate.engines.regression.search import FINE, Climb, Peak, Pull, Stages
+from zinflate.engines.regression.simulation import replicate_streams, simulated_sample
+from zinflate.engines.regression.terms import Terms
+from zinflate.errors import InputError, check_choice, check_whole
+from zinflate.progress import progress
+from zinflate_kernels.newton import Status
+from zinflate_kernels.regression.tiles import LADDER
+
+if TYPE_CHECKING:
+    from zinflate.engines.regression.result import RegressionFit
+
+MOST_REPLICATES = 1_000_000
+# How much stiffer than the likelihood the constraint is.
+_STIFFNESS = 30.0
+# A profile that is still level this many standard errors out never reaches the limit.
+_FARTHEST = 200.0
+
+
+def intervals(fit: "RegressionFit", method: str, replicates: int, seed: int) -> pd.DataFrame:
+    check_choice("method", method, ("profile", "parametric", "subjects"))
+    check_whole("replicates", replicates, 40, MOST_REPLICATES)
+    require_converged(fit)
+    if fit.bayes:
+        raise InputError("A Bayesian fit has its posterior intervals in coefficients and random.")
+    listed, wald = quantities(fit.terms), infer_all(fit.terms, fit.estimates)
+    table = pd.DataFrame(
+        {"part": [q.part for q in listed], "term": [q.term for q in listed], "estimate": wald.estimate}
+    )
+    found = _profile(fit) if method == "profile" else _bootstrap(fit, method, replicates, seed)
+    table = table.assign(**found)
+    table.loc[np.isnan(wald.se), ["lower", "upper"]] = np.nan
+    return table.drop(np.flatnonzero(fit.estimates.aliased)).reset_index(drop=True)
+
+
+def _bootstrap(fit: "RegressionFit", method: str, replicates: int, seed: int) -> dict[str, np.ndarray]:
+    sample, streams = fit.sample.unweighted(), replicate_streams(seed, replicates)
+    if method == "parametric":
+        samples = (simulated_sample(sample, fit.estimates.values, rng) for rng in streams)
+    elif (units := independent_units(sample)) is not None:
+        samples = (resample(sample, units, units.max() + 1, rng) for rng in streams)
+    else:
+        raise InputError("Crossed factors leave no independent subjects to resample. Use method parametric.")
+    values = np.full((replicates, len(quantities(fit.terms))), np.nan)
+    with progress("Bootstrap", replicates) as update:
+        for index, (_, verdict, _, _) in enumerate(refit_all(samples, seed)):
+            if not verdict.failure:
+                values[index] = values_of(fit.terms, verdict.estimates.values)
+                values[index, np.flatnonzero(verdict.estimates.aliased)] = np.nan
+            update(completed=index + 1)
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        lower, upper = np.nanquantile(values, [0.025, 0.975], axis=0)
+        return {
+            "se": np.nanstd(values, axis=0, ddof=1),
+            "lower": lower,
+            "upper": upper,
+            "failed": np.isnan(values).sum(axis=0),
+        }
+
+
+def _profile(fit: "RegressionFit") -> dict[str, np.ndarray]:
+    scaling, wald = Scaling.of(fit.sample), infer_all(fit.terms, fit.estimates)
+    likelihood = fitter.likelihood_of(fit.sample, scaling)
+    rungs = tuple(map(LADDER.index, fit.integration.nodes if fit.integration else ()))
+    (top,) = likelihood.climb([(0, Climb(scaling.position_of(fit.estimates.values), rungs, FINE))])
+    links = [LINKS[quantity.kind] for quantity in quantities(fit.terms)]
+    wanted = np.flatnonzero(wald.se > 0)
+    jobs = [
+        (0, _limit(fit.terms, scaling, top, index, links[index], sign))
+        for index in wanted
+        for sign in (-1, 1)
+    ]
+    limits = np.full((len(links), 2), np.nan)
+    with progress("Profiling"):
+        limits[wanted] = np.reshape(fitter.run_stages(likelihood, jobs), (-1, 2))
+    return {"lower": limits[:, 0], "upper": limits[:, 1]}
+
+
+def _limit(terms: Terms, scaling: Scaling, top: Peak, index: int, link: Link, sign: int) -> Stages[float]:
+    """Follow one quantity's profile until the likelihood has fallen by half of 1.96 squared.
+
+    A stiff spring holds the quantity, linearised on its `link` scale. Wherever the climb then ends is on
+    the profile, and the spring's force is the profile's slope there.
+    """
+
+    def linearised(position: np.ndarray) -> tuple[float, np.ndarray]:
+        stepped = values_of(terms, (scaling.to_user @ position)[:, None] + 1e-30j * scaling.to_user)[index]
+        value = stepped.real[0]
+        return sign * float(link.forward(value)), sign * link.slope(value) * stepped.imag * 1e30
+
+    curvatures, vectors = top.axes
+    (centre, gradient), position = linearised(top.position), top.position
+    se = float(np.linalg.norm(gradient @ vectors / np.sqrt(np.where(top.flat(scaling), np.inf, curvatures))))
+    here, inside, outside = 0.0, 0.0, np.inf
+    goal, force, stiffness = Z_95 * se, Z_95 / se, _STIFFNESS / se**2
+    for _ in range(60):
+        # An SD or a correlation bends, so its linearisation holds only for a short step.
+        step = goal - here if link is LINKS["coef"] else float(np.clip(goal - here, -0.5, 0.5))
+        anchor = position + gradient * (step + force / stiffness) / (gradient @ gradient)
+        pull = Pull(stiffness * np.outer(gradient, gradient), anchor)
+        (peak,) = yield [Climb(position, top.rungs, FINE, 60, pull=pull)]
+        if peak.status != Status.CONVERGED:
+            return np.nan
+        position, force = peak.position, stiffness * float(gradient @ (anchor - peak.position))
+        root = np.sqrt(2 * max(top.value - peak.value - pull.cost(position), 0.0))
+        value, moved = linearised(position)
+        aligned = moved @ gradient > (1 - 1e-5) * np.linalg.norm(moved) * np.linalg.norm(gradient)
+        here, gradient = value - centre, moved
+        if root < Z_95 and (here > _FARTHEST * se or (link is not LINKS["coef"] and here > 6)):
+            return float(link.backward(np.float64(sign * np.inf)))
+        goal = here + (Z_95 - root) * root / force if force > 0 else np.inf
+        if aligned and abs(root - Z_95) < 0.005:
+            return float(link.backward(np.float64(sign * (centre + goal))))
+        if aligned:
+            inside, outside = (here, outside) if root < Z_95 else (inside, here)
+        if not inside < goal < min(outside, 3 * here):
+            goal = min((inside + outside) / 2, 3 * here)
+    return np.nan

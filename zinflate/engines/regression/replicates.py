@@ -1,0 +1,60 @@
+"""Fit many samples of one model, keeping only what a bootstrap or a study needs of each."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from zinflate.engines.regression import fitter
+from zinflate.engines.regression.sample import Sample
+from zinflate.engines.regression.scaling import Scaling
+from zinflate.engines.regression.verdict import Verdict, judge
+
+
+class Refit(NamedTuple):
+    sample: Sample
+    verdict: Verdict
+    loglik: float
+    n_params: int
+
+
+def refit_all(samples: Iterable[Sample], seed: int, width: int | None = None) -> Iterator[Refit]:
+    """The same fit as `zinflate.fit` makes, a batch at a time."""
+    samples = iter(samples)
+    for first in samples:
+        members: list[tuple[Sample, Scaling]] = []
+        for sample in [first, *itertools.islice(samples, fitter.batch_size(first) - 1)]:
+            same = members and sample.covariates is members[-1][0].covariates
+            members.append((sample, members[-1][1] if same else Scaling.of(sample)))
+        for (sample, scaling), optimum in zip(
+            members, fitter.maximise_all(members, seed, width), strict=True
+        ):
+            loglik = optimum.peak.value + float(sample.constants.sum())
+            yield Refit(sample, judge(sample, scaling, optimum), loglik, scaling.size)
+
+
+def resample(sample: Sample, units: np.ndarray, count: int, rng: np.random.Generator) -> Sample:
+    """`count` of the `units` (each row's code) with replacement. Each copy's groups are new groups."""
+    sizes, order = np.bincount(units), np.argsort(units, kind="stable")
+    chosen = rng.integers(len(sizes), size=count)
+    copy = np.repeat(np.arange(count), sizes[chosen])
+    within = np.arange(len(copy)) - (sizes[chosen].cumsum() - sizes[chosen])[copy]
+    drawn = sample.take(order[(sizes.cumsum() - sizes)[chosen][copy] + within])
+    groups = tuple(pd.factorize(copy * (codes.max() + 1) + codes)[0] for codes in drawn.groups)
+    pairs = zip(sample.terms.groupings, groups, strict=True)
+    groupings = tuple(dataclasses.replace(grouping, count=int(codes.max()) + 1) for grouping, codes in pairs)
+    return dataclasses.replace(
+        drawn, terms=dataclasses.replace(sample.terms, groupings=groupings), groups=groups
+    )
+
+
+def independent_units(sample: Sample) -> np.ndarray | None:
+    """Each row's code in the grouping that holds all others, or the rows; None if the factors are crossed."""
+    if not sample.groups:
+        return np.arange(len(sample.y))
+    top = sample.groups[-1]
+    nested = (len(np.unique(codes * (top.max() + 1) + top)) == codes.max() + 1 for codes in sample.groups)
+    return top if all(nested) else None
