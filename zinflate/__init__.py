@@ -11,8 +11,11 @@ _EXPORTS = {
     "export": "output.export",
     "fit": "engines.regression.api",
     "hmm": "engines.hmm.api",
+    "join_cluster": "device",
     "load": "storage",
+    "power": "studies.power",
     "read": "data.files",
+    "study": "studies.api",
     "tlfb": "calendars.api",
     "use_compile_cache": "runtime",
 }

@@ -6,15 +6,18 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from zinflate.errors import InputError, check_choice
 from zinflate.runtime import float64
 from zinflate_kernels.padding import padded_size
 
+AXIS = "subjects"
 GPU_WIDTH = 4096
 _GPU_CHUNK_SCALE = 64
 _WORKER = "zinflate-worker"
@@ -22,25 +25,70 @@ _WORKER = "zinflate-worker"
 T = TypeVar("T")
 
 
+_mesh: ContextVar[Mesh | None] = ContextVar("mesh", default=None)
+
+
 @contextmanager
 def using(kind: str) -> Iterator[None]:
-    """Run this thread's work on a `cpu`, on a `gpu`, or under `auto` on a GPU if there is one."""
-    check_choice("device", kind, ("auto", "cpu", "gpu"))
+    """Run this thread's work on a `cpu`, on a `gpu`, under `auto` on a GPU if there is one, or on `all` devices."""
+    check_choice("device", kind, ("auto", "cpu", "gpu", "all"))
     try:
-        chosen = current() if kind == "auto" else jax.local_devices(backend=kind)[0]
+        chosen = jax.local_devices(backend=kind)[0] if kind in ("cpu", "gpu") else current()
     except RuntimeError:
         raise InputError(f"No {kind.upper()} was found. For a GPU, install zinflate's cuda extra.") from None
-    with jax.default_device(chosen):
-        yield
+    several = kind == "all" and jax.device_count() > 1
+    before = _mesh.set(Mesh(np.array(jax.devices()), (AXIS,)) if several else None)
+    try:
+        with jax.default_device(chosen):
+            yield
+    finally:
+        _mesh.reset(before)
+
+
+def join_cluster(coordinator: str, processes: int, index: int) -> None:
+    """Make this process number `index` of those that `device="all"` spreads a fit over.
+
+    Call it before any other use of JAX. Process 0 listens at `coordinator` ("host:port") and nowhere else.
+    """
+    jax.distributed.initialize(
+        coordinator,
+        processes,
+        index,
+        cluster_detection_method="deactivate",
+        coordinator_bind_address=coordinator,
+    )
+
+
+def mesh() -> Mesh | None:
+    """Under `device="all"`, the devices along one axis, `AXIS`."""
+    return _mesh.get()
+
+
+def spread(array: np.ndarray) -> jax.Array:
+    """An array that every process holds, split over the mesh along its first axis."""
+    devices = mesh()
+    assert devices is not None
+    sharding = NamedSharding(devices, PartitionSpec(AXIS))
+    return jax.make_array_from_callback(array.shape, sharding, lambda index: array[index])
+
+
+def require_memory(size: float, what: str) -> None:
+    """Refuse a job that needs `size` bytes if the device cannot hold them."""
+    if size > memory_limit():
+        raise InputError(
+            f"{what} needs about {size / 1e9:,.0f} GB, and the {current().platform.upper()} has "
+            f"{memory_limit() / 1e9:,.0f} GB. Use fewer terms or rows, or a larger device."
+        )
 
 
 def current() -> Any:
-    chosen = jax.config.jax_default_device
+    chosen = jax.config.values["jax_default_device"]
     return jax.local_devices(backend=chosen)[0] if chosen is None or isinstance(chosen, str) else chosen
 
 
 def name() -> str:
-    return str(current().device_kind)
+    devices = mesh()
+    return f"{devices.size} x {current().device_kind}" if devices else str(current().device_kind)
 
 
 def on_cpu() -> bool:
@@ -86,6 +134,19 @@ def compiled(function: Callable[..., Any], *static: Any, batched: bool = False) 
     return jax.jit(jax.vmap(bound, in_axes=(None, 0)) if batched else bound, compiler_options=options)
 
 
+@functools.cache
+def sharded(function: Callable[..., Any], devices: Mesh, *static: Any) -> Callable[..., Any]:
+    """`function(*static, AXIS, shared, item)` on each device, which gets its own entry of `spread` data."""
+
+    def on_device(shared: Any, item: Any) -> Any:
+        return function(*static, AXIS, jax.tree.map(lambda array: array[0], shared), item)
+
+    specs = PartitionSpec(AXIS), PartitionSpec()
+    return compiled(
+        jax.shard_map(on_device, mesh=devices, in_specs=specs, out_specs=PartitionSpec(), check_vma=False)
+    )
+
+
 def run_all(
     function: Callable[..., Any],
     static: tuple[Any, ...],
@@ -104,7 +165,7 @@ def run_all(
         batch = items[start : start + width]
         stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *batch, *[batch[0]] * (width - len(batch)))
         leaves, tree = jax.tree.flatten(run(stacked))
-        return [tree.unflatten([leaf[index] for leaf in leaves]) for index in range(len(batch))]
+        return [jax.tree.unflatten(tree, [leaf[index] for leaf in leaves]) for index in range(len(batch))]
 
     if width == 1:
         return side_by_side(run, items)

@@ -30,7 +30,7 @@ _OWNERS = {
     "comparison": "zinflate.comparison.api",
     "hmm": "zinflate.engines.hmm.api",
     "bagel": "zinflate.engines.bagel.api",
-    "study": "zinflate.studies.api",
+    "study": "zinflate.studies.power",
 }
 _CLASSES: dict[str, type] = {}
 _NAMES: dict[type, str] = {}
@@ -123,7 +123,7 @@ class _Writer:
 
     def _array(self, value: np.ndarray) -> Any:
         if value.dtype == object:
-            return {"objects": self.encode(np.where(pd.isna(value), None, value).tolist())}
+            return {"objects": self.encode(np.where(pd.isna(value), np.array(None), value).tolist())}
         name = f"{len(self.archive.filelist)}.npy"
         with self.archive.open(name, "w", force_zip64=True) as member:
             np.save(member, value, allow_pickle=False)

@@ -55,22 +55,24 @@ def compare(
     """
     check_whole("seed", seed, 0)
     check_choice("method", method, ("ml", "bayes"))
+    check_choice("device", device, ("auto", "cpu", "gpu"))
     with devices.using(device):
         if not isinstance(models, str):
             return _compare_fits(models, seed)
         if data is None:
             raise InputError("compare needs data to fit a formula to.")
         options = {
+            "trials": trials,
+            "weights": weights,
+            "integration": integration,
             "zero_formula": zero_formula,
-            "dispersion_formula": dispersion_formula,
-            "ceiling_formula": ceiling_formula,
         }
-        options |= {"trials": trials, "weights": weights, "integration": integration}  # type: ignore[dict-item]
-        narrowed = [[choice] if isinstance(choice, str) else choice for choice in (families, zeros)]
+        options |= {"dispersion_formula": dispersion_formula, "ceiling_formula": ceiling_formula}
+        families, zeros = ([choice] if isinstance(choice, str) else choice for choice in (families, zeros))
         wanted = [
-            model
+            m
             for outcome in outcomes_of(models)
-            for model in candidates(models, outcome, *narrowed, **options)
+            for m in candidates(models, outcome, families, zeros, options)
         ]
         return _compare_candidates(wanted, read(data), method, seed)
 
@@ -93,7 +95,7 @@ def _compare_candidates(models: list[Model], frame: pd.DataFrame, method: str, s
         entries = devices.side_by_side(attempt, models)
         if all(entry.fit is None for entry in entries):
             raise InputError(entries[0].refusal)
-        tested = devices.side_by_side(lambda pair: _test(*pair, seed, simplify=True), _pairs(entries))
+        tested = devices.side_by_side(lambda pair: _test(pair, seed, simplify=True), _pairs(entries))
     return rank(entries, [row for row in tested if row])
 
 
@@ -124,7 +126,7 @@ def _compare_fits(given: Sequence[Result] | Mapping[str, Result], seed: int) -> 
         f"{label} ({i + 1})" if labels.count(label) > 1 else str(label) for i, label in enumerate(labels)
     ]
     entries = [Entry(fit.model, label, fit) for fit, label in zip(fits, labels, strict=True)]
-    return rank(entries, [row for pair in _pairs(entries) if (row := _test(*pair, seed, simplify=False))])
+    return rank(entries, [row for pair in _pairs(entries) if (row := _test(pair, seed, simplify=False))])
 
 
 def _pairs(entries: list[Entry]) -> list[tuple[Entry, Entry]]:
@@ -160,8 +162,9 @@ def _check_comparable(one: RegressionFit, other: RegressionFit, both: str) -> No
         )
 
 
-def _test(first: Entry, second: Entry, seed: int, simplify: bool) -> dict[str, Any] | None:
+def _test(pair: tuple[Entry, Entry], seed: int, simplify: bool) -> dict[str, Any] | None:
     """With `simplify`, only single additions are tested, each as a constant, which needs no bootstrap."""
+    first, second = pair
     small, large = first.fit, second.fit
     assert small and large
     nested, label = nesting(small, large), second.label

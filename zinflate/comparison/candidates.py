@@ -1,11 +1,11 @@
 """The models that suit an outcome."""
 
-import dataclasses
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Sequence
+from typing import Any
 
 from zinflate.engines.regression.model import Model
-from zinflate.errors import InputError, check_choice
-from zinflate.formula.expressions import expression
+from zinflate.errors import InputError
 from zinflate.formula.syntax import parse, pieces, summands
 from zinflate_kernels.distributions import ZEROS
 from zinflate_kernels.families import FAMILIES
@@ -26,51 +26,18 @@ def candidates(
     outcome: str,
     families: Sequence[str] | None,
     zeros: Sequence[str] | None,
-    **options: str | float | None,
-) -> Iterator[Model]:
+    options: dict[str, Any],
+) -> list[Model]:
     """Each family with each zero mechanism; with a `ceiling_formula`, the bounded ones also with a ceiling."""
-    trials, name = options["trials"], outcome.strip("`")
+    name = outcome.strip("`")
     filled = {
         key: value.replace(PLACEHOLDER, name) if isinstance(value, str) else value
         for key, value in options.items()
     }
-    terms = formula.split("~", 1)[1].replace(PLACEHOLDER, name).strip()
-    for family in families or [
-        key for key, kind in FAMILIES.items() if trials is not None or not kind.bounded
-    ]:
-        check_choice("families", family, FAMILIES)
-        kind = FAMILIES[family]
-        for zero in zeros or ZEROS:
-            check_choice("zeros", zero, ZEROS)
-            unused = [
-                "ceiling_formula",
-                *["trials"] * (not kind.bounded),
-                *["zero_formula"] * (zero == "none"),
-            ]
-            own = filled | dict.fromkeys(unused + ["dispersion_formula"] * (not kind.dispersed))
-            model = Model(
-                f"{outcome} ~ {_with_exposure(terms, filled['trials'], kind.bounded)}", family, zero, **own
-            )  # type: ignore[arg-type]
-            yield model
-            if filled["ceiling_formula"] and kind.bounded and zero != "none":
-                yield dataclasses.replace(model, ceiling_formula=str(filled["ceiling_formula"]))
-
-
-def _with_exposure(terms: str, trials: str | float | None, bounded: bool) -> str:
-    """The days observed enter once: as trials for a bounded family, and as an offset for the others."""
-    if not isinstance(trials, str):
-        return terms
-    offsets = [text for text in parse(f"~ {terms}").offsets if trials in expression(text).readers]
-    if not bounded:
-        quoted = trials if trials.isidentifier() else f"`{trials}`"
-        return terms if offsets else f"{terms} + offset(log({quoted}))"
-    kept = [
-        (sign, part)
-        for sign, part in summands(pieces(terms), terms)
-        if part[0][len("offset(") : -1] not in offsets
-    ]
-    return (
-        (" ".join(f"{sign} {' '.join(part)}" for sign, part in kept).removeprefix("+ ") or "1")
-        if offsets
-        else terms
+    own = f"{outcome} ~ {formula.split('~', 1)[1].replace(PLACEHOLDER, name).strip()}"
+    suitable = [key for key, kind in FAMILIES.items() if options["trials"] is not None or not kind.bounded]
+    kinds = itertools.product(families or suitable, zeros or ZEROS, [None, filled["ceiling_formula"]])
+    models = (
+        Model.adapted(own, family, zero, **filled | {"ceiling_formula": top}) for family, zero, top in kinds
     )
+    return list(dict.fromkeys(models))

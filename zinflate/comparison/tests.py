@@ -13,7 +13,7 @@ from zinflate.engines.regression.simulation import replicate_streams, simulated_
 from zinflate.progress import progress
 
 BOOTSTRAP_REPLICATES = 199
-_NAMES = {("dispersion",): "overdispersion", ("zero",): "zero inflation"}
+_NAMES: dict[tuple[str, ...], str] = {("dispersion",): "overdispersion", ("zero",): "zero inflation"}
 
 
 class Test(NamedTuple):
@@ -90,7 +90,7 @@ def vuong(
 ) -> Test | None:
     """Positive where the first fits better. None if the two have different subjects."""
     weights, grouped = first.sample.weights, [entry.subjects for entry in own if entry.subjects is not None]
-    if len(grouped) == 2 and not np.array_equal(*grouped):
+    if len(grouped) == 2 and not np.array_equal(grouped[0], grouped[1]):
         return None
     values = [
         np.bincount(grouped[0], weights * e.values) if grouped and e.subjects is None else e.values

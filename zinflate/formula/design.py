@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from zinflate import device
 from zinflate.data import columns
 from zinflate.errors import InputError, suggestion
 from zinflate.formula.expressions import Factor, expression, spelling
@@ -16,7 +17,8 @@ from zinflate.formula.terms import Product, abstract, products
 from zinflate.storage import stored
 
 MAX_COLUMNS = 2000
-MAX_CELLS = 2_000_000_000
+# A fit holds the matrix, its whitened copy and its layout on the device.
+_BYTES_PER_CELL = 32
 INTERCEPT = "Intercept"
 
 
@@ -134,11 +136,15 @@ class Design:
         spans = products(fixed, tuple(variable.levels is not None for variable in variables))
         labels = [[variables[index].names(reduced) for index, reduced in product] for product in spans]
         widths = [math.prod(map(len, factors)) for factors in labels]
-        if sum(widths) > MAX_COLUMNS or sum(widths) * len(rows) > MAX_CELLS:
+        if sum(widths) > MAX_COLUMNS:
             widest = ":".join(variables[index].text for index, _ in spans[np.argmax(widths)])
             raise InputError(
-                f"The terms make {sum(widths):,} columns of {len(rows):,} rows, past the limit of "
-                f"{MAX_COLUMNS:,} columns or {MAX_CELLS:,} cells. '{widest}' alone makes {max(widths):,}."
+                f"The terms make {sum(widths):,} columns, past the limit of {MAX_COLUMNS:,}. '{widest}' alone "
+                f"makes {max(widths):,}; a factor with many levels can be a random effect."
+            )
+        with device.using("cpu"):
+            device.require_memory(
+                _BYTES_PER_CELL * sum(widths) * len(rows), f"A design of {sum(widths):,} columns"
             )
         names = tuple(
             ":".join(choice) or INTERCEPT for factors in labels for choice in _combinations(factors)

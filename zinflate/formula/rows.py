@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from zinflate.data import columns
 
-Values = np.ndarray | pd.Categorical
+Values: TypeAlias = np.ndarray | pd.Categorical
 # How a column is read: columns.numbers, columns.covariate or columns.labels.
 Reader = Callable[[pd.DataFrame, str], Any]
 

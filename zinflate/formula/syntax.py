@@ -94,7 +94,8 @@ def _parse(text: str, inherited: str | None) -> Formula:
     inherits = "." in tokens(text)
     if inherits and inherited is None:
         raise InputError(f"The '.' in '{text}' has nothing to stand for here. Name the terms.")
-    fixed, offsets, random = [], [], []
+    fixed, offsets = [], []
+    random: list[RandomTerm] = []
     for sign, summand in summands(sides[1], text):
         special = [piece for piece in summand if piece.startswith("offset(") or _is_random(piece)]
         if special and (len(summand) > 1 or sign == "-"):

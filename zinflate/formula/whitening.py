@@ -1,6 +1,7 @@
 """Make a design's columns orthonormal, so that fitting does not depend on their units."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,7 @@ class Whitening:
 def whiten(matrix: np.ndarray) -> Whitening:
     """Whiten `matrix` (columns, rows). Of columns that depend on each other, the last is left out."""
     size, rows = matrix.shape
-    triangle = np.zeros((size, size))
+    triangle: Any = np.zeros((size, size))
     for start in range(0, rows, _CHUNK):
         triangle = np.linalg.qr(np.vstack([triangle, matrix[:, start : start + _CHUNK].T]), mode="r")
     least = _ALIASED * np.linalg.norm(triangle, axis=0)

@@ -27,6 +27,11 @@ _STYLE: dict[Any, Any] = {
 }
 
 
+def point_style(index: int) -> dict[str, Any]:
+    """`series_style` for points alone; every other series is hollow."""
+    return series_style(index) | {"linestyle": "none", "markerfacecolor": "white" if index % 2 else None}
+
+
 def series_style(index: int) -> dict[str, Any]:
     """Colour, dashes and marker of the `index`th series; the last two tell series apart in grey."""
     return {

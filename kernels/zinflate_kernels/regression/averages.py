@@ -20,10 +20,10 @@ class Cases(NamedTuple):
 
 
 class Rule(NamedTuple):
-    """(tiles, a weight and then each axis, nodes in a tile), of which the first `count` tiles are used."""
+    """(tiles, a weight and then each axis, nodes in a tile), of which the first `used` tiles are used."""
 
     tiles: Array
-    count: Array
+    used: Array
 
 
 def quantity(distribution: Distribution, name: str, y: Array, trials: Array, predictors: Predictors) -> Array:
@@ -67,7 +67,7 @@ def average(
         return jnp.stack([(weights * entry).sum(1) for entry in found], axis=1)
 
     zeros = jnp.zeros((len(names), 1 + slopes * parts * (1 + axes), rows))
-    return sum_over_slices(rule.tiles, 0, rule.count, term, zeros)
+    return sum_over_slices(rule.tiles, 0, rule.used, term, zeros)
 
 
 def constants(distribution: Distribution, _: None, rows: tuple[Array, Array]) -> Array:

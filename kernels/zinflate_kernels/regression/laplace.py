@@ -5,7 +5,7 @@ complement over the coarse factors' effects.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -112,8 +112,8 @@ def evaluate(structure: Structure, rows: Rows, position: Array, at: Scores, leas
         )
     taylor = row_loglik(segment, rows.strip, predictors, parts)
     loading = {part: jnp.stack(jnp.broadcast_arrays(rows.slopes[0], *loadings[part])[1:]) for part in parts}
-    first = sum(loading[part] * taylor.slope(part) for part in parts)
-    second = -sum(
+    first: Any = sum(loading[part] * taylor.slope(part) for part in parts)
+    second: Any = -sum(
         loading[one][:, None] * loading[other] * taylor.curvature(one, other)
         for one in parts
         for other in parts
@@ -143,7 +143,7 @@ def newton_step(rows: Rows, curvature: Factored, gradient: Scores) -> Scores:
     reduced = gradient.coarse.at[rows.met].add(-(coupling * scaled[..., None]).sum(0))
     if not reduced.size:
         return Scores(jnp.stack(lower_times(spread, scaled)), reduced)
-    coarse = chonewton_step((schur_root, True), reduced)
+    coarse = cho_solve((schur_root, True), reduced)
     # Where the integrand is not concave, a short step up the slope will do.
     coarse = jnp.where(jnp.isfinite(coarse), coarse, 0.3 * jnp.tanh(reduced))
     return Scores(jnp.stack(lower_times(spread, scaled - (coupling * coarse[rows.met]).sum(-1))), coarse)
@@ -172,7 +172,8 @@ def find_modes(
         better = (_height(point, trial) >= height - 1e-12 * jnp.abs(height)) & jnp.isfinite(_largest(newton))
         shorter = jax.tree.map(lambda entry: 0.3 * entry, step)
         found, kept = (trial, _height(point, trial), newton), (best, height, shorter)
-        return *jax.tree.map(lambda new, old: jnp.where(better, new, old), found, kept), count + 1
+        best, height, step = jax.tree.map(lambda new, old: jnp.where(better, new, old), found, kept)
+        return best, height, step, count + 1
 
     def unfinished(state: tuple[Scores, Array, Scores, Array]) -> Array:
         return (state[3] == 0) | ((_largest(state[2]) > tolerance) & (state[3] < _MOST_STEPS))

@@ -127,7 +127,8 @@ class Layout:
         return found
 
     def _segment(self, parts: tuple[str, ...], log_kernel: Any, holds: Any, parameter: int) -> Segment:
-        channel, offsets, effects, slots = WEIGHT + 1, {}, {}, []
+        channel, offsets, slots = WEIGHT + 1, {}, []
+        effects: dict[int, int] = {}
         for part in parts:
             width = self.widths[self.parts.index(part)]
             own = [j for j, owner in enumerate(self.effects) if owner == part]

@@ -188,7 +188,7 @@ class Block:
         def terms(strip: Array) -> tuple[dict[str, Array], Array]:
             predictors = self.layout.predictors(segment, strip, self.position, effects)
             rows = row_loglik(segment, strip, predictors, segment.parts)
-            averaged = {}
+            averaged: dict[tuple[int, int], Array] = {}
             for pair, among in joined.items():
                 curvature = jnp.where(weight[..., None, :] > 0, rows.curvature(*pair), 0.0)
                 averaged |= dict(

@@ -113,6 +113,22 @@ def climb(layout: Layout, capacity: Capacity, tables: Tables, task: Task) -> Max
     return solve(task, partial(expand, layout, capacity, tables, task), subjects)
 
 
+def climb_sharded(layout: Layout, capacity: Capacity, axis: str, tables: Tables, task: Task) -> Maximum:
+    """`climb`, with the blocks dealt in turn to the devices along `axis`."""
+    count = lax.axis_size(axis)
+    own = task._replace(block_count=(task.block_count - lax.axis_index(axis) + count - 1) // count)
+
+    def likelihood(position: Array, subjects: Subjects) -> tuple[Expansion, Subjects]:
+        expansion, subjects = expand(layout, capacity, tables, own, position, subjects)
+        return lax.psum(expansion, axis), subjects
+
+    found = solve(task, likelihood, no_subjects(layout, capacity, tables, layout.size))
+    products, loglik, _ = found.memory
+    if layout.effects:
+        loglik = lax.all_gather(loglik, axis, axis=1).reshape(-1, loglik.shape[-1])
+    return found._replace(memory=Subjects(lax.psum(products, axis), loglik, jnp.zeros(())))
+
+
 def unit_logliks(
     layout: Layout, capacity: Capacity, data: tuple[Tables, Task, Array], position: Array
 ) -> Array:

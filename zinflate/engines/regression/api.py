@@ -55,7 +55,7 @@ def fit(
         draws: Under `bayes`, the draws of each chain. By default it runs until converged.
         checkpoint: Under `bayes`, a file that the sampler keeps up to date and resumes from.
         seed: Seeds the random starts and the sampler.
-        device: `auto`, `cpu` or `gpu`.
+        device: `auto`, `cpu`, `gpu`, or `all` to spread the subjects over every device.
     """
     check_choice("method", method, ("ml", "bayes"))
     check_whole("seed", seed, 0)
@@ -65,6 +65,8 @@ def fit(
     model = Model(
         formula, family or default_family(trials), zero, *formulas, trials, weights, integration or "auto"
     )
+    if method == "bayes" and device == "all":
+        raise InputError("device all needs method ml.")
     with devices.using(device), progress("Fitting"):
         sample = select(model, read(data))
         if method == "ml":

@@ -70,11 +70,11 @@ class Averages:
                 "par,asr->psr", slopes[len(parts) :].reshape(len(parts), -1, rows), self.directions
             )
             first = 0
-            for grouping, columns, where in zip(
+            for grouping, columns, root in zip(
                 terms.groupings, self.covariates.slopes, terms.roots, strict=True
             ):
                 owners = [parts.index(effect.part) for effect in grouping.effects]
-                found[where] = by_score[owners, first : (first := first + len(owners))] * columns[:, None]
+                found[root] = by_score[owners, first : (first := first + len(owners))] * columns[:, None]
         return found.T
 
 
@@ -151,7 +151,7 @@ def _rule_for(terms: Terms, cases: Cases, names: tuple[str, ...]) -> Rule:
     sizes, bounded = np.abs(cases.spread).max(axis=2), terms.model.distribution.bounded
     sharpness = 1.0
     if "probability" in names:
-        sharpness = np.sqrt(max(1.0, cases.trials.max() / 4 if bounded else cases.y.max()))
+        sharpness = max(1.0, float(cases.trials.max() / 4 if bounded else cases.y.max())) ** 0.5
     rates = np.maximum(sizes.max(axis=0), sharpness * sizes[0])
     steps = 1.2 / np.maximum(1.0, np.ceil(4 * rates) / 4)
     # A log link weights the upper tail, which moves the integrand's mass up by the mean's SD.

@@ -9,9 +9,10 @@ import pandas as pd
 
 from zinflate.data import columns
 from zinflate.engines.regression.averaging import average
-from zinflate.engines.regression.estimates import Inference
+from zinflate.engines.regression.estimates import Estimates, Inference
 from zinflate.engines.regression.prediction import MOST_DRAWS, checked_covariates, exposed, usable_rows
 from zinflate.engines.regression.tables import p_values
+from zinflate.engines.regression.terms import Terms
 from zinflate.errors import InputError, suggestion
 from zinflate.formula.rows import Rows, Values
 
@@ -59,7 +60,7 @@ def table(
     rows = usable_rows(fit, data, () if by is None else (by,))
     if data is None:
         rows = rows.where(np.isin(rows.index(), fit.sample.rows.index()))
-    rows = rows.where(exposed(checked_covariates(fit, rows)))
+    rows = rows.where(exposed(checked_covariates(fit.terms, rows)))
     if not len(rows):
         raise InputError("No row has all of the model's covariates.")
     weighted = fit.model.weights is not None and (data is None or fit.model.weights in rows.frame)
@@ -69,12 +70,12 @@ def table(
     subgroups = {None: np.ones(len(rows), bool)} if by is None else _subgroups(rows, by)
     records = []
     for name in names:
-        for contrast in _contrasts(fit, rows, name, values):
+        for contrast in contrasts(fit.terms, rows, name, values):
             for level, member in subgroups.items():
                 part = Contrast(
                     contrast.label, contrast.before[member], contrast.after[member], contrast.distance
                 )
-                found = _infer(fit, rows.where(member), weights[member], name, part)
+                found = infer(fit.terms, fit.estimates, rows.where(member), weights[member], name, part)
                 numbers = zip(COMPONENTS, *found, p_values(fit, found), strict=True)
                 records += [(level, name, contrast.label, *row) for row in numbers]
     found = pd.DataFrame(records, columns=[by, "variable", "contrast", "component", *Inference._fields, "p"])
@@ -90,17 +91,15 @@ def _subgroups(rows: Rows, by: str) -> dict[Any, np.ndarray]:
     return {level: groups.codes == code for code, level in enumerate(groups.categories)}
 
 
-def _contrasts(
-    fit: "RegressionFit", rows: Rows, name: str, values: Sequence[Any] | None
-) -> Iterator[Contrast]:
-    if name not in fit.terms.readers:
-        hint = suggestion(name, fit.terms.readers) or f" It has: {', '.join(fit.terms.readers)}."
+def contrasts(terms: Terms, rows: Rows, name: str, values: Sequence[Any] | None) -> Iterator[Contrast]:
+    if name not in terms.readers:
+        hint = suggestion(name, terms.readers) or f" It has: {', '.join(terms.readers)}."
         raise InputError(f"The model has no covariate '{name}'.{hint}")
-    current = rows.get(name, fit.terms.readers[name])
+    current = rows.get(name, terms.readers[name])
     if values is None:
         own = (
             v.levels
-            for d in fit.terms.designs.values()
+            for d in terms.designs.values()
             for v in d.variables
             if v.levels and list(v.readers) == [name]
         )
@@ -109,7 +108,7 @@ def _contrasts(
     if values is None and np.isin(current, (0, 1)).all():
         values = [0, 1]
     if values is None:
-        if _is_stepwise(fit, name):
+        if _is_stepwise(terms, name):
             yield Contrast("+1", current, current + 1)
         else:
             step = 1e-4 * (current.std() or 1.0)
@@ -122,12 +121,12 @@ def _contrasts(
         yield Contrast(f"{value} vs {values[0]}", settings[0], setting)
 
 
-def _is_stepwise(fit: "RegressionFit", name: str) -> bool:
+def _is_stepwise(terms: Terms, name: str) -> bool:
     """Whether the column enters through a threshold or a rounding, where a slope means nothing."""
-    found = (v for design in fit.terms.designs.values() for v in design.variables if name in v.readers)
+    found = (v for design in terms.designs.values() for v in design.variables if name in v.readers)
     marks = "<", ">", "=", "%", "floor(", "ceiling("
     jumps = (v.levels or (v.width is None and any(mark in v.text for mark in marks)) for v in found)
-    return name == fit.model.trials or any(jumps)
+    return name == terms.model.trials or any(jumps)
 
 
 def _constant(value: Any, count: int) -> Values:
@@ -136,15 +135,17 @@ def _constant(value: Any, count: int) -> Values:
     return np.full(count, float(value))
 
 
-def _infer(fit: "RegressionFit", rows: Rows, weights: np.ndarray, name: str, contrast: Contrast) -> Inference:
+def infer(
+    terms: Terms, estimates: Estimates, rows: Rows, weights: np.ndarray, name: str, contrast: Contrast
+) -> Inference:
     before, after = (
-        checked_covariates(fit, rows.replace(name, v)) for v in (contrast.before, contrast.after)
+        checked_covariates(terms, rows.replace(name, v)) for v in (contrast.before, contrast.after)
     )
     # Both settings go in one call, so that they share one rule and its error cancels.
     both, shares = before.joined(after), np.kron(np.eye(2), weights / weights.sum())
 
     def statistic(parameters: np.ndarray, slopes: bool) -> tuple[np.ndarray, np.ndarray | None]:
-        found = average(fit.terms, both, parameters, ("mean", "p_zero"), slopes)
+        found = average(terms, both, parameters, ("mean", "p_zero"), slopes)
         gradient = np.vstack([shares @ found.gradient(index) for index in (0, 1)]) if slopes else None
         return (found.values @ shares.T).ravel(), gradient
 
@@ -154,4 +155,4 @@ def _infer(fit: "RegressionFit", rows: Rows, weights: np.ndarray, name: str, con
         total, any_use = mean[1] - mean[0], (users[1] - users[0]) * (mean / users).mean(axis=0)
         return np.array([total, any_use, total - any_use]) / contrast.distance
 
-    return fit.estimates.infer(statistic, components, most_draws=MOST_DRAWS)
+    return estimates.infer(statistic, components, most_draws=MOST_DRAWS)

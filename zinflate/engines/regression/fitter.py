@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from zinflate import device
 from zinflate.engines.regression.likelihoods.base import Likelihood
-from zinflate.engines.regression.likelihoods.blocks import MOST_EFFECTS, Blocks
+from zinflate.engines.regression.likelihoods.blocks import MOST_EFFECTS, Blocks, ShardedBlocks
 from zinflate.engines.regression.likelihoods.laplace import Laplace
 from zinflate.engines.regression.likelihoods.nested import Nested, Seating
 from zinflate.engines.regression.sample import Sample
@@ -29,8 +29,13 @@ def batches(sample: Sample) -> bool:
 
 def likelihood_of(sample: Sample, scaling: Scaling) -> Likelihood:
     """As exact as the structure allows, unless the model asks for Laplace's approximation."""
+    mesh = device.mesh()
     if batches(sample):
-        return Blocks([(sample, scaling)])
+        return ShardedBlocks((sample, scaling), mesh) if mesh else Blocks([(sample, scaling)])
+    if mesh:
+        raise InputError(
+            "device all takes models with one grouping factor at most, integrated by quadrature."
+        )
     integration, finest = sample.terms.model.integration, sample.terms.groupings[0]
     few_effects = len(finest.effects) <= MOST_EFFECTS
     if integration != "laplace" and few_effects and (seating := Seating(sample, scaling)).feasible:
@@ -81,7 +86,7 @@ def maximise_all(
     members: Sequence[tuple[Sample, Scaling]], seed: int, width: int | None = None
 ) -> list[Optimum]:
     """On a GPU, or given a `width`, the members share each stage. A CPU's cores take one member each."""
-    if batches(members[0][0]) and (width or not device.on_cpu()):
+    if batches(members[0][0]) and (width or not (device.on_cpu() or device.mesh())):
         return search(Blocks(members, width), members, seed)
     return device.side_by_side(lambda member: search(likelihood_of(*member), [member], seed)[0], members)
 

@@ -77,7 +77,7 @@ def _profile(fit: "RegressionFit") -> dict[str, np.ndarray]:
     rungs = tuple(map(LADDER.index, fit.integration.nodes if fit.integration else ()))
     (top,) = likelihood.climb([(0, Climb(scaling.position_of(fit.estimates.values), rungs, FINE))])
     links = [LINKS[quantity.kind] for quantity in quantities(fit.terms)]
-    wanted = np.flatnonzero(wald.se > 0)
+    wanted = np.flatnonzero(wald.se > 0).tolist()
     jobs = [
         (0, _limit(fit.terms, scaling, top, index, links[index], sign))
         for index in wanted
@@ -120,10 +120,10 @@ def _limit(terms: Terms, scaling: Scaling, top: Peak, index: int, link: Link, si
         aligned = moved @ gradient > (1 - 1e-5) * np.linalg.norm(moved) * np.linalg.norm(gradient)
         here, gradient = value - centre, moved
         if root < Z_95 and (here > _FARTHEST * se or (link is not LINKS["coef"] and here > 6)):
-            return float(link.backward(np.float64(sign * np.inf)))
+            return float(link.backward(np.array(sign * np.inf)))
         goal = here + (Z_95 - root) * root / force if force > 0 else np.inf
         if aligned and abs(root - Z_95) < 0.005:
-            return float(link.backward(np.float64(sign * (centre + goal))))
+            return float(link.backward(np.array(sign * (centre + goal))))
         if aligned:
             inside, outside = (here, outside) if root < Z_95 else (inside, here)
         if not inside < goal < min(outside, 3 * here):

@@ -43,9 +43,9 @@ def fit_sample(sample: Sample, seed: int) -> RegressionFit:
 
 def sample_fields(sample: Sample, scaling: Scaling) -> dict[str, Any]:
     """The fields of a result that do not depend on how it was fitted."""
-    frame, digest = sample.rows.frame, hashlib.sha256(np.ascontiguousarray(sample.y))
+    frame, digest = sample.rows.frame, hashlib.sha256(np.ascontiguousarray(sample.y).data)
     if sample.terms.model.weights:
-        digest.update(np.ascontiguousarray(sample.weights))
+        digest.update(np.ascontiguousarray(sample.weights).data)
     used = {name: find(frame, name) for name in model_readers(sample.terms.model)}
     if len(sample.y) < len(frame):
         # Rows may have been dropped for another model's sake, and must stay so.

@@ -4,9 +4,11 @@ import dataclasses
 import numbers
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from zinflate.errors import InputError, check_choice
-from zinflate.formula.syntax import Formula, parse
+from zinflate.formula.expressions import expression
+from zinflate.formula.syntax import Formula, parse, pieces, summands
 from zinflate.storage import stored
 from zinflate_kernels.distributions import ZEROS, Distribution
 from zinflate_kernels.families import FAMILIES
@@ -55,6 +57,26 @@ class Model:
                 raise InputError(f"{part}_formula was given, but {reason}.")
         if self.formulas["mean"].response is None:
             raise InputError(f"The formula '{self.formula}' needs the outcome before its '~'.")
+
+    @classmethod
+    def adapted(cls, formula: str, family: str, zero: str, **options: Any) -> "Model":
+        """A model from arguments meant for several distributions, less those that this one has no use for.
+
+        The days observed enter once: as trials for a bounded family, and as an offset for the others.
+        """
+        check_choice("family", family, FAMILIES)
+        kind, trials = FAMILIES[family], options.get("trials")
+        if isinstance(trials, str):
+            formula = _with_exposure(formula, trials, kind.bounded)
+        useless = {
+            "trials": not kind.bounded,
+            "zero_formula": zero == "none",
+            "dispersion_formula": not kind.dispersed,
+            "ceiling_formula": zero == "none" or not kind.bounded,
+        }
+        return cls(
+            formula, family, zero, **{name: value for name, value in options.items() if not useless.get(name)}
+        )
 
     @property
     def distribution(self) -> Distribution:
@@ -105,6 +127,24 @@ def _tagged(formula: Formula, part: str) -> Formula:
         dataclasses.replace(term, tag=term.tag or f"{part} {i}") for i, term in enumerate(formula.random)
     )
     return dataclasses.replace(formula, random=tuple(random))
+
+
+def _with_exposure(formula: str, trials: str, bounded: bool) -> str:
+    offsets = [f"offset({text})" for text in parse(formula).offsets if trials in expression(text).readers]
+    if not bounded:
+        return (
+            formula
+            if offsets
+            else f"{formula} + offset(log({trials if trials.isidentifier() else f'`{trials}`'}))"
+        )
+    if not offsets:
+        return formula
+    split = pieces(formula)
+    response, terms = split[: split.index("~")], split[split.index("~") + 1 :]
+    kept = " ".join(
+        f"{sign} {' '.join(part)}" for sign, part in summands(terms, formula) if part[0] not in offsets
+    )
+    return f"{' '.join(response)} ~ {kept.removeprefix('+ ') or 1}"
 
 
 def default_family(trials: object) -> str:

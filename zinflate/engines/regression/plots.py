@@ -1,7 +1,7 @@
 """Plots of one fit, or of several fits to the same rows."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from zinflate.engines.regression import wording
 from zinflate.engines.regression.effects import COMPONENTS
 from zinflate.errors import InputError, check_choice
 from zinflate.formula.design import INTERCEPT
-from zinflate.output.figures import GREY, panels, series_style
+from zinflate.output.figures import GREY, panels, point_style, series_style
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -65,7 +65,7 @@ def _shares(fit: "RegressionFit") -> pd.DataFrame:
 
 def _count_axis(panel: "Axes", fits: Fits) -> None:
     panel.set_xlabel(next(iter(fits.values())).model.outcome)
-    panel.xaxis.get_major_locator().set_params(integer=True)
+    panel.locator_params("x", integer=True)
 
 
 def _legend(figure: "Figure", panel: "Axes") -> None:
@@ -126,12 +126,13 @@ def p_values(fits: Fits) -> "Figure":
     )
     terms = terms[:MOST_TERMS]
     with panels(height=1.6 + 0.3 * len(terms)) as (figure, (panel,)):
+        for between in range(len(terms) - 1):
+            panel.axhline(between + 0.5, color=GREY, linewidth=0.5)
         panel.axvline(0.05, color="black", linewidth=0.8, linestyle=":")
         for index, (label, table) in enumerate(tables.items()):
             heights = np.arange(len(terms)) + 0.6 * ((index + 0.5) / len(tables) - 0.5)
             p = np.maximum([table.get(key, np.nan) for key in terms], 1e-4)
-            fill = {"markerfacecolor": "white"} if index % 2 else {}
-            panel.plot(p, heights, label=label, **series_style(index) | {"linestyle": "none"} | fill)
+            panel.plot(p, heights, label=label, **point_style(index))
         _term_axis(panel, [f"{part}: {term}" for part, term in terms])
         panel.set(xscale="log", xlim=(7e-5, 1.3), xlabel="p-value")
         panel.set_xticks(
@@ -168,7 +169,13 @@ def residuals(fit: "RegressionFit") -> "Figure":
     theory = ndtri((np.arange(len(values)) + 0.5) / len(values))
     ranks = np.unique(np.searchsorted(theory, np.linspace(theory[0], theory[-1], _MOST_POINTS)))
     some = np.random.default_rng(0).permutation(len(values))[:_MOST_POINTS]
-    dots = {"linestyle": "none", "marker": ".", "color": "black", "markersize": 2.5, "rasterized": True}
+    dots: dict[str, Any] = {
+        "linestyle": "none",
+        "marker": ".",
+        "color": "black",
+        "markersize": 2.5,
+        "rasterized": True,
+    }
     with panels(2) as (figure, (quantiles, scatter)):
         quantiles.axline((0, 0), slope=1, color=GREY)
         quantiles.plot(theory[ranks], np.sort(values)[ranks], **dots)
@@ -190,7 +197,8 @@ def structural_zeros(fit: "RegressionFit") -> "Figure":
             chance = fit.predict(kind=kind).estimate.to_numpy()[used[rows]].clip(0, 1)
             panel.hist(
                 chance,
-                np.linspace(0, 1, 26),
+                25,
+                (0, 1),
                 weights=fit.sample.weights[rows],
                 color=GREY,
                 edgecolor="black",
@@ -213,15 +221,8 @@ def _term_axis(panel: "Axes", labels: list[str]) -> None:
 def _whiskers(
     panel: "Axes", table: pd.DataFrame, heights: np.ndarray, index: int = 0, label: str | None = None
 ) -> None:
-    style = series_style(index)
-    panel.hlines(heights, table.lower, table.upper, color=style["color"])
-    panel.plot(
-        table.estimate,
-        heights,
-        label=label,
-        **style | {"linestyle": "none"},
-        markerfacecolor="white" if index else None,
-    )
+    panel.hlines(heights, table.lower, table.upper, color=point_style(index)["color"])
+    panel.plot(table.estimate, heights, label=label, **point_style(index))
 
 
 def forest(fit: "RegressionFit") -> "Figure":
@@ -235,22 +236,33 @@ def forest(fit: "RegressionFit") -> "Figure":
             panel.axvline(0, color=GREY)
             _whiskers(panel, rows, np.arange(len(rows)))
             _term_axis(panel, list(rows.term))
-            low, high = np.clip(panel.get_xlim(), -600, 600)
-            ratios = sorted(
-                {
-                    1.0,
-                    *(
-                        float(f"{r:.{1 if high - low > 2 else 2}g}")
-                        for r in np.exp(np.linspace(low, high, 6)[1:-1])
-                        if abs(np.log(r)) > (high - low) / 6
-                    ),
-                }
-            )
+            ratios = _round_ratios(*np.clip(panel.get_xlim(), -600, 600))
             panel.set_xticks(np.log(ratios), [f"{ratio:g}" for ratio in ratios])
             panel.set(
                 title=f"{part.capitalize()} part", xlabel=f"{wording.ratio_name(fit.model, part)} (log scale)"
             )
     return figure
+
+
+def _round_ratios(low: float, high: float) -> np.ndarray:
+    """Ticks for an axis of log ratios: the finest series of round numbers that leaves room between them."""
+    decades = 10.0 ** np.arange(-4, 5)[:, None]
+    series: list[np.ndarray] = [
+        np.arange(1, 200) / 100,
+        np.arange(1, 40) / 20,
+        np.arange(1, 20) / 10,
+        np.arange(1, 12) / 4,
+    ]
+    series += [
+        2.0 ** np.arange(-12, 13),
+        (decades * [1, 3]).ravel(),
+        *(10.0 ** (k * np.arange(-4, 5)) for k in (1, 2, 5, 20, 60)),
+    ]
+    for ratios in series:
+        shown = ratios[(np.log(ratios) >= low) & (np.log(ratios) <= high)]
+        if np.log(ratios[-1]) >= high and (np.diff(np.log(shown)) > (high - low) / 7).all():
+            break
+    return shown
 
 
 def effect_intervals(table: pd.DataFrame, outcome: str) -> "Figure":

@@ -10,10 +10,9 @@ from zinflate.data import columns
 from zinflate.data.files import read
 from zinflate.engines.regression import averaging
 from zinflate.engines.regression.estimates import LOG, Inference, Link, normal_interval, share_link
-from zinflate.engines.regression.likelihoods.laplace import Laplace
 from zinflate.engines.regression.sample import check_counts, check_offsets
-from zinflate.engines.regression.scaling import Scaling
-from zinflate.engines.regression.terms import Covariates, Grouping
+from zinflate.engines.regression.subject_effects import SubjectEffects
+from zinflate.engines.regression.terms import Covariates, Terms
 from zinflate.errors import InputError, check_choice, check_whole
 from zinflate.formula.rows import Rows
 
@@ -51,11 +50,11 @@ def usable_rows(fit: "RegressionFit", data: Any, also: tuple[str, ...] = ()) -> 
     return rows
 
 
-def checked_covariates(fit: "RegressionFit", rows: Rows) -> Covariates:
-    covariates = fit.terms.covariates(rows)
-    check_offsets(fit.model, rows, covariates.offsets)
-    if isinstance(fit.model.trials, str):
-        check_counts(covariates.trials, fit.model.trials, rows)
+def checked_covariates(terms: Terms, rows: Rows) -> Covariates:
+    covariates = terms.covariates(rows)
+    check_offsets(terms.model, rows, covariates.offsets)
+    if isinstance(terms.model.trials, str):
+        check_counts(covariates.trials, terms.model.trials, rows)
     return covariates
 
 
@@ -78,7 +77,7 @@ def predict(fit: "RegressionFit", data: Any, kind: str, count: int | None, per_s
 
     def fill(start: int) -> None:
         part = Rows(rows.frame, positions[start : start + chunk], cache=rows.cache)
-        covariates = checked_covariates(fit, part)
+        covariates = checked_covariates(fit.terms, part)
         result = _infer(fit, part, covariates, kind, count or 0, own)
         certain = (
             np.nan if kind not in ("mean", "p_zero", "probability") else float(kind != "mean" and not count)
@@ -114,7 +113,7 @@ def _infer(
     covariates: Covariates,
     kind: str,
     count: int,
-    own: "SubjectEffects | None",
+    own: SubjectEffects | None,
 ) -> Inference:
     effects, doubt = own.of(rows, covariates) if own else (None, None)
 
@@ -132,43 +131,6 @@ def _infer(
     if doubt is None:
         return fit.estimates.infer(statistic, link=link, most_draws=MOST_DRAWS)
     found = evaluated(fit.estimates.values, True)
-    own_error = np.linalg.norm(np.einsum("pr,psr->sr", found.slopes[0], doubt), axis=0)
-    return normal_interval(
-        found.values[0], np.hypot(fit.estimates.errors(found.gradient(0)), own_error), link
-    )
-
-
-class SubjectEffects:
-    """The most probable effects of each group that the fit saw."""
-
-    def __init__(self, fit: "RegressionFit"):
-        scaling = Scaling.of(fit.sample)
-        self._fit, position = fit, scaling.position_of(fit.estimates.values)
-        self._modes, self._spread = Laplace(fit.sample, scaling).posterior(position)
-
-    def of(self, rows: Rows, covariates: Covariates) -> tuple[np.ndarray, np.ndarray]:
-        """What they add to each predictor (parts, rows), and the root of its covariance (parts, scores, rows)."""
-        fit = self._fit
-        loadings = averaging.loadings(fit.terms, covariates, fit.estimates.values)
-        codes = [
-            self._known(rows, *pair) for pair in zip(fit.terms.groupings, fit.sample.groups, strict=True)
-        ]
-        shifts = [
-            (a * modes[:, own]).sum(axis=1)
-            for a, modes, own in zip(loadings, self._modes, codes, strict=True)
-        ]
-        return np.sum(shifts, axis=0), np.einsum("psr,skr->pkr", loadings[0], self._spread[..., codes[0]])
-
-    def _known(self, rows: Rows, grouping: Grouping, fitted: np.ndarray) -> np.ndarray:
-        def keys(source: Rows) -> pd.MultiIndex:
-            labels = (source.get(name, columns.labels) for name in grouping.columns)
-            return pd.MultiIndex.from_arrays([groups.rename_categories(str) for groups in labels])
-
-        wanted = keys(rows)
-        codes = keys(self._fit.sample.rows.where(np.unique(fitted, return_index=True)[1])).get_indexer(wanted)
-        if (unseen := codes < 0).any():
-            raise InputError(
-                f"'{grouping.name}' is '{':'.join(wanted[unseen.argmax()])}' in {rows.first(unseen)}, a group that the "
-                "fit never saw. Leave out per_subject to predict for new groups."
-            )
-        return codes
+    errors = np.linalg.norm(np.einsum("pr,psr->sr", found.slopes[0], doubt), axis=0)
+    undetermined = np.isnan(fit.estimates.errors(found.gradient(0)))
+    return normal_interval(found.values[0], np.where(undetermined, np.nan, errors), link)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from zinflate.data.resampling import resampled_rows
 from zinflate.engines.regression import fitter
 from zinflate.engines.regression.sample import Sample
 from zinflate.engines.regression.scaling import Scaling
@@ -38,17 +39,10 @@ def refit_all(samples: Iterable[Sample], seed: int, width: int | None = None) ->
 
 def resample(sample: Sample, units: np.ndarray, count: int, rng: np.random.Generator) -> Sample:
     """`count` of the `units` (each row's code) with replacement. Each copy's groups are new groups."""
-    sizes, order = np.bincount(units), np.argsort(units, kind="stable")
-    chosen = rng.integers(len(sizes), size=count)
-    copy = np.repeat(np.arange(count), sizes[chosen])
-    within = np.arange(len(copy)) - (sizes[chosen].cumsum() - sizes[chosen])[copy]
-    drawn = sample.take(order[(sizes.cumsum() - sizes)[chosen][copy] + within])
+    rows, copy = resampled_rows(units, count, rng)
+    drawn = sample.take(rows)
     groups = tuple(pd.factorize(copy * (codes.max() + 1) + codes)[0] for codes in drawn.groups)
-    pairs = zip(sample.terms.groupings, groups, strict=True)
-    groupings = tuple(dataclasses.replace(grouping, count=int(codes.max()) + 1) for grouping, codes in pairs)
-    return dataclasses.replace(
-        drawn, terms=dataclasses.replace(sample.terms, groupings=groupings), groups=groups
-    )
+    return dataclasses.replace(drawn, terms=sample.terms.with_groups(groups), groups=groups)
 
 
 def independent_units(sample: Sample) -> np.ndarray | None:

@@ -85,10 +85,13 @@ def model_readers(model: Model) -> dict[str, Reader]:
     return found | terms.exposure_readers(model) | ({model.weights: columns.numbers} if model.weights else {})
 
 
-def select(model: Model, frame: pd.DataFrame, peers: Sequence[Model] = ()) -> Sample:
+def select(
+    model: Model, frame: pd.DataFrame, peers: Sequence[Model] = (), learnt: Terms | None = None
+) -> Sample:
     """Drop the rows that say nothing, from all parts at once, and refuse those that cannot be right.
 
     Rows that any of `peers` lacks a value for are dropped too, so that the models can be compared.
+    Terms that were `learnt` elsewhere keep their levels and knots.
     """
     if frame.empty:
         raise InputError("The data have no rows.")
@@ -110,7 +113,7 @@ def select(model: Model, frame: pd.DataFrame, peers: Sequence[Model] = ()) -> Sa
         rows, y, weights = rows.where(keep), y[keep], weights[keep]
     if not len(rows):
         raise InputError(f"No rows are left after dropping those with {'; '.join(dropped)}.")
-    learnt, covariates, groups = Terms.learn(model, rows)
+    learnt, covariates, groups = learnt.applied(rows) if learnt else Terms.learn(model, rows)
     sample = Sample(learnt, rows, y, weights, covariates, groups, dropped)
     check_identified(sample)
     return sample

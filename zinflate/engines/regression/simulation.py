@@ -62,7 +62,7 @@ def simulate(fit: "RegressionFit", replicates: int, seed: int, data: Any) -> pd.
     check_whole("replicates", replicates, 1, MOST_CELLS // max(len(rows.frame), 1))
     found = np.full((replicates, len(rows.frame)), np.nan)
     if len(rows):
-        covariates = checked_covariates(fit, rows)
+        covariates = checked_covariates(fit.terms, rows)
         groups = [group_codes(rows, grouping.columns)[0] for grouping in fit.terms.groupings]
         found[:, rows.index()] = device.side_by_side(
             lambda rng: draw_outcomes(fit.terms, covariates, groups, some_parameters(fit, rng), rng),

@@ -1,5 +1,6 @@
 """A model's terms as learnt from data: they turn any table's rows into arrays, and name the parameters."""
 
+import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -101,6 +102,18 @@ class Terms:
             fixed, offsets(model, rows), tuple(s for _, s, _ in found), trials(model, rows)
         )
         return terms, covariates, tuple(codes for _, _, codes in found)
+
+    def applied(self, rows: Rows) -> tuple["Terms", Covariates, tuple[np.ndarray, ...]]:
+        """What `learn` returns, for other rows but with these levels and knots."""
+        groups = tuple(group_codes(rows, grouping.columns)[0] for grouping in self.groupings)
+        return self.with_groups(groups), self.covariates(rows), groups
+
+    def with_groups(self, groups: tuple[np.ndarray, ...]) -> "Terms":
+        pairs = zip(self.groupings, groups, strict=True)
+        groupings = tuple(
+            dataclasses.replace(grouping, count=int(codes.max()) + 1) for grouping, codes in pairs
+        )
+        return dataclasses.replace(self, groupings=groupings)
 
     @cached_property
     def readers(self) -> dict[str, Reader]:

@@ -25,7 +25,7 @@ from zinflate.engines.regression.search import Climb
 from zinflate.engines.regression.verdict import data_flags
 from zinflate.errors import InputError
 from zinflate.sampling import Settings, loo, waic
-from zinflate_kernels.regression.priors import Prior, slab_logits
+from zinflate_kernels.regression.priors import Laws, Prior, slab_logits
 
 MOST_UNITS = 2_000_000
 _PRIOR_DRAWS = 500
@@ -130,7 +130,7 @@ def _inclusion(priors: Priors, prior: Prior, positions: np.ndarray) -> dict[str,
     for index, (name, law) in enumerate(priors.laws.items()):
         if law.slab_share < 1:
             slab, spike = slab_logits(
-                prior.laws._make(x[index] for x in prior.laws), positions @ prior.combinations[index]
+                Laws(*(x[index] for x in prior.laws)), positions @ prior.combinations[index]
             )
             found[name] = float(expit(np.asarray(slab - spike)).mean())
     return found

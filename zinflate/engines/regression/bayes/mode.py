@@ -1,6 +1,7 @@
 """The posterior's mode and curvature, found by the one fitter with the prior as a pull."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -28,7 +29,7 @@ class Mode:
 
 def find_mode(sample: Sample, scaling: Scaling, likelihood: Likelihood, prior: Prior, seed: int) -> Mode:
     # Every law is replaced by a normal one of its scale, which is smooth and has one peak.
-    laws = prior.laws
+    laws: Any = prior.laws
     smooth = prior._replace(
         laws=laws._replace(
             sharp=np.zeros_like(laws.sharp),

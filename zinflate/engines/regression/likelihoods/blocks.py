@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
 from zinflate import device
 from zinflate.engines.regression.likelihoods import packing
@@ -11,9 +12,10 @@ from zinflate.engines.regression.likelihoods.base import Likelihood
 from zinflate.engines.regression.sample import Sample
 from zinflate.engines.regression.scaling import Scaling
 from zinflate.engines.regression.search import Climb, Peak
+from zinflate_kernels.newton import Maximum
 from zinflate_kernels.padding import padded_size
 from zinflate_kernels.regression import stage, tiles
-from zinflate_kernels.regression.layout import Layout
+from zinflate_kernels.regression.layout import Layout, Tables
 
 MOST_EFFECTS = 4
 _MOST_TILES = 2048
@@ -51,9 +53,7 @@ class Blocks(Quadrature):
         shape = packing.strip_shape(samples[0], 1 if device.on_cpu() else _GPU_LANE_SCALE)
         least_sample = max(2048, 100 * scalings[0].size)
         self.arrangements = [packing.arrange(sample, layout, shape, least_sample) for sample in samples]
-        self.tables = jax.device_put(
-            packing.pack(layout, list(zip(samples, scalings, self.arrangements, strict=True)))
-        )
+        self.tables = self._on_device(list(zip(samples, scalings, self.arrangements, strict=True)))
         self.positions = [packing.kernel_positions(layout, scaling) for scaling in scalings]
         self.first_blocks = np.cumsum([0, *(arrangement.levels[-1] for arrangement in self.arrangements)])
 
@@ -75,9 +75,33 @@ class Blocks(Quadrature):
         ]
         static = self.layout, self.capacity([climb.rungs for _, climb in climbs])
         peaks = []
-        for (member, climb), found in zip(
-            climbs, device.run_all(stage.climb, static, self.tables, tasks, self.width), strict=True
-        ):
+        for (member, climb), found in zip(climbs, self._run(static, tasks), strict=True):
             values = self.arrangements[member].by_subject(found.memory.loglik) if self.axes else None
             peaks.append(self.peak(member, climb, found, found.memory.score_products, values))
         return peaks
+
+    def _on_device(self, members: list[packing.Member]) -> Tables:
+        return jax.device_put(packing.pack(self.layout, members))
+
+    def _run(self, static: tuple[Layout, stage.Capacity], tasks: list[stage.Task]) -> list[Maximum]:
+        return device.run_all(stage.climb, static, self.tables, tasks, self.width)
+
+
+class ShardedBlocks(Blocks):
+    """One sample, its blocks dealt to all devices."""
+
+    def __init__(self, member: tuple[Sample, Scaling], mesh: Mesh):
+        self.mesh = mesh
+        super().__init__([member])
+
+    def _on_device(self, members: list[packing.Member]) -> Tables:
+        ((sample, scaling, whole),) = members
+        hands = [whole.dealt(first, self.mesh.size) for first in range(self.mesh.size)]
+        strips = max(len(hand.cells[0]) for hand in hands)
+        tables = [packing.pack(self.layout, [(sample, scaling, hand)], strips) for hand in hands]
+        return jax.tree.map(lambda *own: device.spread(np.stack(own)), *tables)
+
+    def _run(self, static: tuple[Layout, stage.Capacity], tasks: list[stage.Task]) -> list[Maximum]:
+        # Every process must make the same calls in the same order.
+        program = device.sharded(stage.climb_sharded, self.mesh, *static)
+        return [jax.tree.map(np.asarray, program(self.tables, task)) for task in tasks]

@@ -1,10 +1,13 @@
 """Lay samples out as the kernels' tables."""
 
+import dataclasses
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from zinflate import device
 from zinflate.engines.regression.sample import Sample
 from zinflate.engines.regression.scaling import Scaling
 from zinflate_kernels.padding import padded_size, snug_size
@@ -29,11 +32,22 @@ class Arrangement:
     levels: tuple[int, ...]
     subjects: np.ndarray
 
+    def dealt(self, first: int, step: int) -> "Arrangement":
+        """Every `step`th block from the `first`."""
+        pairs = zip(self.cells, self.strip_counts, strict=True)
+        cells = tuple(own[np.arange(len(counts)).repeat(counts) % step == first] for own, counts in pairs)
+        return dataclasses.replace(
+            self, cells=cells, strip_counts=tuple(own[first::step] for own in self.strip_counts)
+        )
+
     def by_subject(self, seated: np.ndarray) -> np.ndarray:
         """Values (..., blocks, lanes) in the order of the subjects' numbers."""
         values = np.empty((*seated.shape[:-2], len(self.subjects)))
         values[..., self.subjects] = seated.reshape(*seated.shape[:-2], -1)[..., : len(self.subjects)]
         return values
+
+
+Member = tuple[Sample, Scaling, Arrangement]
 
 
 def layout_of(sample: Sample, scalings: Sequence[Scaling]) -> Layout:
@@ -121,10 +135,14 @@ def strip_capacity(strips: int) -> int:
     return coarse if coarse <= 4096 else snug_size(strips, 1)
 
 
-def pack(layout: Layout, members: Sequence[tuple[Sample, Scaling, Arrangement]]) -> Tables:
+def pack(layout: Layout, members: Sequence[Member], least_strips: int = 0) -> Tables:
     """The samples one after another."""
     arrangements = [arrangement for _, _, arrangement in members]
-    capacity = strip_capacity(sum(len(arrangement.cells[0]) for arrangement in arrangements))
+    capacity = strip_capacity(
+        max(least_strips, sum(len(arrangement.cells[0]) for arrangement in arrangements))
+    )
+    size = capacity * math.prod(arrangements[0].cells[0].shape[1:])
+    device.require_memory(8 * size * sum(segment.channel_count for segment in layout.segments), "This fit")
     tables, bounds = [], []
     for index, segment in enumerate(layout.segments):
         table = _aligned_zeros((capacity, segment.channel_count, *arrangements[0].cells[0].shape[1:]))
@@ -141,7 +159,7 @@ def pack(layout: Layout, members: Sequence[tuple[Sample, Scaling, Arrangement]])
         ).cumsum()
         tables.append(table)
         bounds.append(np.append(ends, np.full(capacity + 1 - len(ends), ends[-1])))
-    return Tables(tuple(tables), tuple(bounds))
+    return Tables._make((tuple(tables), tuple(bounds)))
 
 
 def channels(segment: Segment, sample: Sample, scaling: Scaling) -> dict[int, np.ndarray]:

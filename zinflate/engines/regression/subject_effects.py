@@ -1,0 +1,72 @@
+"""The most probable effects of each group that a fit saw."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from zinflate.data import columns
+from zinflate.engines.regression import averaging
+from zinflate.engines.regression.likelihoods.laplace import Laplace
+from zinflate.engines.regression.scaling import Scaling
+from zinflate.engines.regression.terms import Covariates, Grouping
+from zinflate.errors import InputError
+from zinflate.formula.rows import Rows
+
+if TYPE_CHECKING:
+    from zinflate.engines.regression.result import RegressionFit
+
+_STEP = 0.01
+
+
+class SubjectEffects:
+    """The modes at the estimates, and a step away along each axis of their uncertainty.
+
+    A subject's effect moves against the coefficients, so their errors must not simply be added.
+    """
+
+    def __init__(self, fit: "RegressionFit"):
+        scaling, estimates = Scaling.of(fit.sample), fit.estimates
+        finite = np.isfinite(estimates.sds)
+        steps = _STEP * (estimates.axes[:, finite] * estimates.sds[finite]).T
+        self._fit, self._parameters = fit, estimates.values + np.vstack([np.zeros(fit.terms.size), steps])
+        likelihood = Laplace(fit.sample, scaling)
+        self._found = [
+            likelihood.posterior(scaling.position_of(parameters)) for parameters in self._parameters
+        ]
+
+    def of(self, rows: Rows, covariates: Covariates) -> tuple[np.ndarray, np.ndarray]:
+        """What they add to each predictor (parts, rows), and a root of its covariance (parts, axes, rows)."""
+        terms = self._fit.terms
+        codes = [
+            self._known(rows, *pair) for pair in zip(terms.groupings, self._fit.sample.groups, strict=True)
+        ]
+        added = []
+        for parameters, (modes, _) in zip(self._parameters, self._found, strict=True):
+            groups = zip(averaging.loadings(terms, covariates, parameters), modes, codes, strict=True)
+            added.append(
+                np.sum([(loading * mode[:, own]).sum(axis=1) for loading, mode, own in groups], axis=0)
+            )
+        whole = (
+            np.array([averaging.centres(terms, covariates, parameters) for parameters in self._parameters])
+            + added
+        )
+        finest = averaging.loadings(terms, covariates, self._parameters[0])[0]
+        own_doubt = np.einsum("psr,skr->pkr", finest, self._found[0][1][..., codes[0]])
+        return added[0], np.concatenate(
+            [own_doubt, (whole[1:] - whole[0]).transpose(1, 0, 2) / _STEP], axis=1
+        )
+
+    def _known(self, rows: Rows, grouping: Grouping, fitted: np.ndarray) -> np.ndarray:
+        def keys(source: Rows) -> pd.MultiIndex:
+            labels = (source.get(name, columns.labels) for name in grouping.columns)
+            return pd.MultiIndex.from_arrays([groups.rename_categories(str) for groups in labels])
+
+        wanted = keys(rows)
+        codes = keys(self._fit.sample.rows.where(np.unique(fitted, return_index=True)[1])).get_indexer(wanted)
+        if (unseen := codes < 0).any():
+            raise InputError(
+                f"'{grouping.name}' is '{':'.join(wanted[unseen.argmax()])}' in {rows.first(unseen)}, a group that "
+                "the fit never saw. Leave out per_subject to predict for new groups."
+            )
+        return codes

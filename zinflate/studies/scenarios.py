@@ -1,0 +1,119 @@
+"""A study's scenarios, and the work for some of their replicates."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from zinflate import device, storage
+from zinflate.engines.truth import Reading, Truth
+from zinflate.errors import InputError, check_choice
+from zinflate.result import Result
+from zinflate.runtime import float64
+from zinflate.studies.designs import Design, grid
+
+ENGINES = ("regression", "hmm", "bagel")
+FIT_COLUMNS = ["scenario", "replicate", "model", "criterion", "failure", "flagged"]
+READING_COLUMNS = ["scenario", "replicate", "model", *Reading._fields]
+
+
+@dataclass(frozen=True, eq=False)
+class Scenario:
+    """One true model under one design. `labels` tell it from the study's others."""
+
+    number: int
+    labels: dict[str, Any]
+    truth: Truth
+    design: Design
+    candidates: dict[str, Mapping[str, Any]]
+    effect: str | None
+    seed: int
+
+    def digest(self) -> str:
+        """Depends on the truth and the design, and not on the scenario's place in the study."""
+        pilot = self.truth.pilot
+        rows = (
+            None
+            if pilot is None
+            else hashlib.sha256(pd.util.hash_pandas_object(pilot).to_numpy()).hexdigest()
+        )
+        return hashlib.sha256(
+            json.dumps([self.truth.identity(), vars(self.design), rows], default=str).encode()
+        ).hexdigest()
+
+    def replicate(self, number: int) -> pd.DataFrame:
+        """The data of one replicate. Scenarios share their random numbers, which sharpens their contrasts."""
+        rng = np.random.default_rng([self.seed, number])
+        return self.truth.simulate(self.design.rows(self.truth.pilot, self.truth.subject, rng), rng)
+
+
+@float64
+def run_batch(scenario: Scenario, numbers: Sequence[int], kind: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A row for each fit, and a row for each quantity that it estimates."""
+    fits, readings = [], []
+    with device.using(kind):
+        frames = device.side_by_side(scenario.replicate, numbers)
+        for model, candidate in scenario.candidates.items():
+            for number, trial in zip(
+                numbers, scenario.truth.fit_all(candidate, frames, scenario.effect), strict=True
+            ):
+                # Row numbers and values would make every message differ.
+                failure = re.sub(r"\d[\d,]*", "N", trial.failure)
+                fits.append((scenario.number, number, model, trial.criterion, failure, trial.flagged))
+                readings += [(scenario.number, number, model, *reading) for reading in trial.readings]
+    return pd.DataFrame(fits, columns=FIT_COLUMNS), pd.DataFrame(readings, columns=READING_COLUMNS)
+
+
+def scenarios(
+    truths: Any,
+    design: Mapping[str, Any],
+    candidates: Mapping[str, Mapping[str, Any]] | None,
+    effect: str | None,
+    seed: int,
+) -> list[Scenario]:
+    """Every truth under every design, checked."""
+    several = isinstance(truths, Mapping) and not {"formula", "fit", "engine", "parameters"} & set(truths)
+    if several and not truths:
+        raise InputError("A study needs a truth: a fit, or a model with stated parameters.")
+    if candidates is not None and not (
+        isinstance(candidates, Mapping) and all(isinstance(c, Mapping) for c in candidates.values())
+    ):
+        raise InputError(
+            'candidates must map names to changed arguments, such as {"inflated": {"zero": "inflated"}}.'
+        )
+    found: list[Scenario] = []
+    for name, given in truths.items() if several else [(None, truths)]:
+        for varied, own in grid(design):
+            truth = _truth(given, own)
+            labels = ({"true_model": name} if several else {}) | varied
+            found.append(
+                Scenario(len(found), labels, truth, own, dict(candidates or {truth.name: {}}), effect, seed)
+            )
+            for candidate in found[-1].candidates.values():
+                truth.check(candidate, effect)
+            own.rows(truth.pilot, truth.subject, np.random.default_rng(0))
+    return found
+
+
+def _truth(given: Any, design: Design) -> Truth:
+    if not isinstance(given, Result | Mapping):
+        raise InputError("A truth must be a fit, or a model's arguments with its parameters.")
+    stated = {"fit": given} if isinstance(given, Result) else dict(given)
+    fit, engine = stated.pop("fit", None), stated.pop("engine", "regression")
+    fit = storage.load(fit) if isinstance(fit, str | os.PathLike) else fit
+    if fit is not None:
+        engine = next(
+            (name for name in ENGINES if f".engines.{name}." in type(fit).__module__), type(fit).__name__
+        )
+    check_choice("The truth's engine", engine, ENGINES)
+    if not isinstance(stated.get("parameters", {}), Mapping):
+        raise InputError("parameters must map each part to its terms' values.")
+    template = design.rows(None, None, np.random.default_rng(0)) if fit is None else None
+    return import_module(f"zinflate.engines.{engine}.truth").truth_of(fit, stated, template)
