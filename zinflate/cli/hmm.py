@@ -6,7 +6,18 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
-from zinflate.cli.common import Data, IncludeData, Json, Report, Save, Seed, check_outputs, deliver
+from zinflate.cli.common import (
+    Data,
+    Device,
+    Export,
+    IncludeData,
+    Json,
+    Report,
+    Save,
+    Seed,
+    check_outputs,
+    deliver,
+)
 from zinflate.errors import check_choice
 
 if TYPE_CHECKING:
@@ -52,6 +63,7 @@ def hmm(
         int | None, Option(help="Iterations of each chain; by default, until converged.")
     ] = None,
     seed: Seed = 0,
+    device: Device = "auto",
     compare: Annotated[
         str | None, Option(help="Rank the model with its 'competitors', or over 2 to 4 'states'.")
     ] = None,
@@ -62,18 +74,19 @@ def hmm(
     report: Report = None,
     save: Save = None,
     include_data: IncludeData = False,
+    export: Export = None,
 ) -> None:
     """Fit a hidden Markov model to counts over time."""
 
     def compute() -> "Result":
         from zinflate.engines.hmm.api import hmm as fit_hmm
-        from zinflate.output.export import check_exportable, export
+        from zinflate.output import export as tables
 
         if compare is not None:
             check_choice("compare", compare, ("competitors", "states"))
         if output:
-            check_outputs(data, output, report, save)
-            check_exportable(output)
+            check_outputs(data, output, report, save, export)
+            tables.check_exportable(output)
         times = [] if change_point is None else list(map(_number_or_text, change_point.split(",")))
         fit = fit_hmm(
             formula, data, subject=subject, time=time, family=family, zero=zero, zero_formula=zero_formula,
@@ -82,12 +95,12 @@ def hmm(
             change_shape=change_shape, states=states, order=order, subject_effects=subject_effects,
             emission_lag=emission_lag, amount=amount, amount_family=amount_family, model=model,
             log_lags=log_lags, step=step, method=method, prior=prior, prior_scale=prior_scale, lasso=lasso,
-            seed=seed, chains=chains, draws=draws,
+            seed=seed, chains=chains, draws=draws, device=device,
         )  # fmt: skip
         if output:
-            export(fit.states, output)
+            tables.export(fit.states, output)
         if compare is None:
             return fit
         return fit.competitors() if compare == "competitors" else fit.compare_states()
 
-    deliver(compute, data, as_json, report, save, include_data)
+    deliver(compute, data, as_json, report, save, include_data, export)

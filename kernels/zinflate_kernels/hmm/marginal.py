@@ -4,7 +4,6 @@ A row is one subject with Q of its nodes. A subject has as many rows as its inte
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +14,7 @@ from zinflate_kernels.hmm.chain import total
 from zinflate_kernels.hmm.panel import Panel
 from zinflate_kernels.hmm.parameters import Model
 from zinflate_kernels.special import log
+from zinflate_kernels.taylor import computed_once
 
 # Cells (times x nodes x rows) in a block, so that its arrays stay in a core's cache.
 _BLOCK_CELLS = 2**14
@@ -76,21 +76,31 @@ def log_integrand(model: Model, values: Array, panel: Panel, sites: Sites, nodes
     return model.logliks(values, panel, scores) + model.effect_log_density(scores) + log(volume)
 
 
-def _over_blocks(model: Model, panel: Panel, rule: Rule, each: Callable[..., Array], height: int) -> Array:
-    """(height, R) from `each(terms, width)` of every block in use, where `terms(values)` are its log terms."""
+def _over_blocks(
+    model: Model, panel: Panel, rule: Rule, each: Callable[..., Any], height: int
+) -> tuple[Array, Array]:
+    """(R,) and (height, R) from `each(terms, width)` of every block, where `terms(values)` are its log terms."""
     capacity = len(rule.subject)
     width = block_rows(len(panel.count), len(rule.log_weight), capacity)
 
-    def add(block: Array, found: Array) -> Array:
+    def fetch(block: Array | int) -> tuple[Panel, Sites, Array, Array]:
         subject, nodes, log_weight = (
             lax.dynamic_slice_in_dim(part, block * width, width, -1) for part in rule[:3]
         )
         sites = Sites(*(jnp.take(part, subject, -1, mode="clip") for part in rule.sites))
-        rows = panel.take(subject)
-        result = each(lambda values: log_integrand(model, values, rows, sites, nodes) + log_weight, width)
-        return lax.dynamic_update_slice_in_dim(found, result, block * width, 1)
+        return panel.take(subject), sites, nodes, log_weight
 
-    return lax.fori_loop(0, -(-rule.rows // width), add, jnp.zeros((height, capacity)))
+    # Each block is fetched a turn early: fused with the arithmetic, gathering stops it from vectorising.
+    def add(block: Array, state: tuple[Any, Any]) -> tuple[Any, Any]:
+        (*rows, log_weight), found = state
+        new = each(lambda values: log_integrand(model, values, *rows) + log_weight, width)
+        found = jax.tree.map(
+            lambda old, part: lax.dynamic_update_slice_in_dim(old, part, block * width, -1), found, new
+        )
+        return fetch(block + 1), found
+
+    nothing = jnp.zeros(capacity), jnp.zeros((height, capacity))
+    return lax.fori_loop(0, -(-rule.rows // width), add, (fetch(0), nothing))[1]
 
 
 def _row_total(terms: Array) -> Array:
@@ -109,28 +119,27 @@ def _by_subject(rows: Array, rule: Rule, subjects: int) -> tuple[Array, Array]:
     return peak + log(mass), share / mass[rule.subject]
 
 
-@partial(jax.jit, static_argnums=0)
 def integrate(model: Model, values: Array, candidate: Array, panel: Panel, rule: Rule) -> tuple[Array, Array]:
     """Each subject's log-likelihood (N,), and the log terms (Q, R) that it sums."""
 
-    def each(terms: Callable[[Array], Array], _: int) -> Array:
-        found = terms(values[:, None])
-        return jnp.concatenate([_row_total(found)[None], found])
+    def each(terms: Callable[[Array], Array], _: int) -> tuple[Array, Array]:
+        found = computed_once(terms(values[:, None]))
+        return _row_total(found), found
 
-    found = _over_blocks(model, panel.at(candidate), rule, each, 1 + len(rule.log_weight))
-    return _by_subject(found[0], rule, panel.subjects)[0], found[1:]
+    rows, found = _over_blocks(model, panel.at(candidate), rule, each, len(rule.log_weight))
+    return _by_subject(rows, rule, panel.subjects)[0], found
 
 
 def subject_scores(model: Model, values: Array, panel: Panel, rule: Rule) -> tuple[Array, Array]:
     """Each subject's log-likelihood (N,) and its gradient (N, P)."""
 
-    def each(terms: Callable[[Array], Array], width: int) -> Array:
+    def each(terms: Callable[[Array], Array], width: int) -> tuple[Array, Array]:
         # With a copy of the parameters for each row, one reverse pass gives every row's gradient.
         copies = jnp.broadcast_to(values[:, None], (len(values), width))
-        rows, pull = jax.vjp(lambda copies: _row_total(terms(copies)), copies)
-        return jnp.concatenate([rows[None], pull(jnp.ones(width))[0]])
+        rows, pull = jax.vjp(lambda copies: _row_total(computed_once(terms(copies))), copies)
+        return rows, pull(jnp.ones(width))[0]
 
-    found = _over_blocks(model, panel, rule, each, 1 + len(values))
-    logliks, share = _by_subject(found[0], rule, panel.subjects)
-    weighted = jnp.where(share > 0, share * found[1:], 0.0)
+    rows, slopes = _over_blocks(model, panel, rule, each, len(values))
+    logliks, share = _by_subject(rows, rule, panel.subjects)
+    weighted = jnp.where(share > 0, share * slopes, 0.0)
     return logliks, jax.ops.segment_sum(weighted.T, rule.subject, panel.subjects)

@@ -12,6 +12,7 @@ from zinflate_kernels.hmm.chain import Chain, log_likelihood
 from zinflate_kernels.hmm.panel import Panel
 from zinflate_kernels.hmm.parameters import Group, Model, log_vague, vague_log_density
 from zinflate_kernels.special import log_factorial
+from zinflate_kernels.taylor import computed_once
 
 
 def _lognormal(log_amount: Array, log_mean: Array, log_sd: Array) -> Array:
@@ -89,14 +90,14 @@ class HiddenMarkov(Model):
         levels = [low]
         for gap in jnp.exp(log_gaps):
             levels.append(levels[-1] + gap)
-        return jnp.stack(levels)
+        return computed_once(jnp.stack(levels))
 
     def moves(self, parts: dict[str, Array], panel: Panel) -> tuple[Array, Array]:
         """The logits of the first state (K, 1, N) and of the transitions (T, K, [K,] K, 1, N)."""
         times, subjects = panel.count.shape
         origins = np.array(self.origins)[:, None, :, None]
         logits = panel.transition.predictor(origins * parts["transition"])
-        logits = jnp.pad(logits, [(0, 0), (0, 0), (1, 0), (0, 0)])
+        logits = jnp.pad(computed_once(logits), [(0, 0), (0, 0), (1, 0), (0, 0)])
         logits = jnp.broadcast_to(logits, (times, *logits.shape[1:]))
         initial = jnp.pad(parts["initial"], [(1, 0), (0, 0)])[:, None]
         return initial, logits.reshape(times, *[self.states] * (self.order + 1), 1, subjects)

@@ -70,7 +70,6 @@ def _corrected(information: Array, secant: tuple[Array, Array]) -> tuple[Array, 
     return jnp.where(usable, information + update, information), None
 
 
-@partial(jax.jit, static_argnums=0)
 def climb(
     model: Model, problem: Problem, start: Array, free: Array, tolerance: float, max_evaluations: int
 ) -> Maximum:
@@ -158,4 +157,7 @@ class Parameters:
     model: Model
 
     def __call__(self, position: Array, problem: Problem) -> dict[str, Array]:
-        return {"values": self.model.constrain(problem.free(position))}
+        return {
+            "values": self.model.constrain(problem.free(position)),
+            "position": position[: self.model.size],
+        }

@@ -11,6 +11,7 @@ from jax import Array
 from zinflate_kernels.distributions import Distribution
 from zinflate_kernels.hmm.panel import Panel
 from zinflate_kernels.special import log, log_shares
+from zinflate_kernels.taylor import computed_once
 
 # Shape and rate of the paper's prior on the low level and on the gap.
 _VAGUE = 0.01
@@ -156,5 +157,5 @@ class Model(ABC):
         # The two branches are taken apart so that the zero's is computed once a subject where it can be.
         positive = law.log_count(jnp.maximum(count, 1), trials, predictors)
         zero = law.log_kernel(jnp.zeros(()), trials, predictors)
-        zero, rest = jax.lax.optimization_barrier((zero, log_shares(predictors["zero"])[1]))
-        return jnp.where(observed, jnp.where(count > 0, positive + (rest + constant), zero), 0.0)
+        positive += computed_once(log_shares(predictors["zero"])[1]) + constant
+        return computed_once(jnp.where(observed, jnp.where(count > 0, positive, computed_once(zero)), 0.0))

@@ -7,10 +7,8 @@ from zinflate.engines.hmm import fitting
 from zinflate.engines.hmm.cells import outcome_columns, used_columns
 from zinflate.engines.hmm.result import HmmFit
 from zinflate.engines.hmm.specification import Specification
-from zinflate.runtime import float64
 
 
-@float64
 def hmm(
     formula: str,
     data: Source,
@@ -40,6 +38,7 @@ def hmm(
     seed: int = 0,
     chains: int = 4,
     draws: int | None = None,
+    device: str = "auto",
     parameters: Mapping[str, float] | None = None,
 ) -> HmmFit:
     """Fit a hidden Markov model to counts with one row for each subject and time.
@@ -64,18 +63,17 @@ def hmm(
         prior: `default` or `paper`. `prior_scale` widens every normal prior, and `lasso` is the rate of the
             Laplace prior on the zero part's coefficients.
         draws: Iterations of each of the `chains`. By default sampling goes on until it has converged.
+        device: `auto`, `cpu` or `gpu`.
         parameters: A value for every parameter, by name. Nothing is estimated, and the result can simulate,
             forecast and refit.
     """
     specification = Specification(
         formula, subject, time, family, zero, zero_formula, trials, transition, change_point, change_shape,  # type: ignore[arg-type]
         states, order, subject_effects, emission_lag, amount, amount_family, model, log_lags, step,
-        method, prior, prior_scale, lasso, seed, chains, draws,
+        method, prior, prior_scale, lasso, seed, chains, draws, device,
     )  # fmt: skip
     frame = read(data)
     # Stated parameters need no counts.
     counted = parameters is None or outcome_columns(specification)[0] in frame
     frame = used_columns(frame, specification, counted)
-    if parameters is not None:
-        return HmmFit(*fitting.given(frame, specification, parameters), frame)
-    return HmmFit(*fitting.estimated(frame, specification), frame)
+    return HmmFit(*fitting.fit_parts(frame, specification, parameters), frame)

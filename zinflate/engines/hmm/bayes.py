@@ -1,8 +1,8 @@
 """The posterior, by whichever sampler suits the data.
 
 A small study whose subjects' effects are nearly normal samples those effects beside the parameters, which
-is the cheapest. Otherwise they are integrated out: a large study is nearly normal in what remains, and takes
-importance sampling; NUTS takes the rest, and whatever another sampler fails on.
+is the cheapest. Otherwise they are integrated out and the parameters take importance sampling. Where a
+sampler fails, the next one starts from what its draws showed of the posterior's shape.
 """
 
 import dataclasses
@@ -11,49 +11,86 @@ from dataclasses import dataclass
 import jax
 import numpy as np
 
-from zinflate.engines.hmm.design import Layout
 from zinflate.engines.hmm.estimate import Estimate, change_probabilities, draw_candidates
-from zinflate.engines.hmm.integration import Anchors, Placement
+from zinflate.engines.hmm.integration import ROUGH, Anchors, Integrator, Placement, anchor_count, spaced
 from zinflate.engines.hmm.optimum import Peak, Search, unresolved_reason
 from zinflate.engines.hmm.parameters import names_of, reported
 from zinflate.sampling import Posterior, Settings, sample_hamiltonian, sample_importance
 from zinflate_kernels.hmm.objective import JointDensity, MarginalDensity, Parameters, Problem
 
-# The most subjects, and the roughest posterior of one subject's effects, for sampling the effects.
-_JOINT_SUBJECTS, _JOINT_ROUGHNESS = 400, 6.0
-# Below this many cells and nodes, a gradient is so cheap that NUTS is the first choice.
-_CHEAP_WORK = 5_000
+# The most subjects, and the roughest posterior of one subject's effects, for sampling the effects first.
+_JOINT_SUBJECTS, _JOINT_ROUGHNESS = 200, 6.0
+_TRAJECTORY = 5.0
+# Without subject effects, a gradient on up to this many cells is so cheap that NUTS is the first choice.
+_CHEAP_CELLS = 5_000
 # The standard deviation, over draws, that the log-likelihood's error of integration may have.
 _ALLOWED_ERROR = 0.15
 _MAX_RULES = 3
-# The longest run, in iterations of a chain, before the next sampler is tried.
-_PATIENCE = 3_000
+# The most iterations of a chain (or proposals for each chain) in a first attempt and in a last one.
+_BRIEF, _PATIENT = 2_000, 5_000
 
 
-def settings_of(layout: Layout) -> Settings:
-    given = layout.specification
-    return Settings(seed=given.seed, chains=given.chains, draws=given.draws)
-
-
-def anchor_count(subjects: int) -> int:
-    """The fewer the subjects, the further the parameters move, and the more anchors a rule needs."""
-    return 32 if subjects < 100 else 12 if subjects < 1000 else 6
-
-
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class _Sampler:
-    """`problem` is whitened: its position 0 is the mode, where the curvature is the identity."""
+    """`problem` is kept whitened: by the mode and its curvature at first, then by the latest draws."""
 
     search: Search
     problem: Problem
-    settings: Settings
+    random: np.random.Generator
+
+    @property
+    def integrator(self) -> Integrator:
+        return self.search.integrator
+
+    def run(self, peak: Peak) -> Posterior:
+        model = self.integrator.model
+
+        attempts = [self._importance, self._patient_joint if self._normal_effects else self._nuts]
+        if self._normal_effects and self.integrator.subjects <= _JOINT_SUBJECTS and self._smooth(peak):
+            attempts.insert(0, self._joint)
+        elif "spread" not in model.groups and not model.subject_effects and self._cells <= _CHEAP_CELLS:
+            attempts = [self._nuts, self._nuts]
+        posterior = attempts[0]()
+        # A run of a length that the user chose is reported as it is.
+        for attempt in attempts[1:] if self._settings(_BRIEF).draws is None else ():
+            if posterior.converged:
+                break
+            self._learn_from(posterior, ROUGH)
+            posterior = attempt()
+        return posterior
+
+    @property
+    def _normal_effects(self) -> bool:
+        return self.integrator.model.subject_effects and "spread" in self.integrator.model.groups
+
+    @property
+    def _cells(self) -> int:
+        return self.integrator.panel.count.size * len(self._live)
+
+    @property
+    def _live(self) -> np.ndarray:
+        return np.flatnonzero(np.isfinite(self.problem.log_weights))
+
+    def _settings(self, patience: int) -> Settings:
+        return dataclasses.replace(self.search.series.layout.specification.settings, max_draws=patience)
 
     def _watched(self, draws: dict[str, np.ndarray]) -> tuple[list[str], np.ndarray]:
         layout = self.search.series.layout
         return names_of(layout), reported(layout, draws["values"])
 
-    def joint(self) -> Posterior:
-        model, rule = self.search.integrator.model, self.problem.rule
+    def _smooth(self, peak: Peak) -> bool:
+        """Whether the subjects' effects stay nearly normal when their spreads are as wide as they may be."""
+        spreads = self.problem.basis[self.integrator.model.places["spread"]]
+        wide = 2 * (spreads / np.linalg.norm(spreads, axis=1, keepdims=True)).sum(0)
+        roughness = self.integrator.place(
+            self.search.anchor(self.problem, wide, peak.candidate), ROUGH
+        ).roughness
+        if VERB:
+            print("roughness", peak.placement.roughness, roughness)
+        return max(roughness, peak.placement.roughness) < _JOINT_ROUGHNESS
+
+    def _joint(self, patience: int = _BRIEF) -> Posterior:
+        model, rule = self.integrator.model, self.problem.rule
         # Only the sites are used, and without the nodes the program is the same for any rule.
         problem = self.problem._replace(
             rule=rule._replace(subject=None, nodes=None, log_weight=None, rows=None)
@@ -62,120 +99,115 @@ class _Sampler:
             JointDensity(model),
             model.size + 2 * problem.panel.subjects,
             problem,
-            dataclasses.replace(self.settings, max_draws=_PATIENCE),
+            self._settings(patience),
             Parameters(model),
             watch=self._watched,
-            trajectory=TRAJ,
-            target_acceptance=ACC,
+            trajectory=_TRAJECTORY,
         )
+        if len(self._live) > 1:
+            # The change point's law is found with the effects integrated out.
+            self._place(spaced(posterior.flat("values"), anchor_count(self.integrator.subjects)), ROUGH)
         return dataclasses.replace(
             posterior, sampler=f"{posterior.sampler} on the parameters and subject effects"
         )
 
-    def nuts(self) -> Posterior:
-        model = self.search.integrator.model
-        settings = dataclasses.replace(self.settings, max_draws=_PATIENCE)
+    def _patient_joint(self) -> Posterior:
+        return self._joint(_PATIENT)
+
+    def _nuts(self) -> Posterior:
+        model, settings = self.integrator.model, self._settings(_PATIENT)
         return sample_hamiltonian(
             MarginalDensity(model), model.size, self.problem, settings, Parameters(model), watch=self._watched
         )
 
-    def importance(self) -> Posterior:
-        search, problem, size = self.search, self.problem, self.search.integrator.model.size
-        live = np.flatnonzero(np.isfinite(problem.log_weights))
+    def _importance(self) -> Posterior:
+        """Sample on a fixed rule, then check that rule against a finer one placed for the draws."""
+        integrator, count = self.integrator, anchor_count(self.integrator.subjects)
+        guesses = 1.3 * self.random.standard_normal((count, integrator.model.size))
+        self._place(self.search.locate(self.problem, guesses)[0], ROUGH)
+        for number in range(_MAX_RULES):
+            posterior, used = self._propose(_PATIENT if number else _BRIEF), self.problem.rule
+            anchors, placement = self._learn_from(
+                posterior, integrator.tolerance if posterior.converged else ROUGH
+            )
+            if VERB:
+                print(posterior.describe(), posterior.reason)
+            if posterior.converged:
+                error = np.subtract(
+                    *(integrator.logliks(anchors, rule).sum(1) for rule in (used, self.problem.rule))
+                ).std()
+                if VERB:
+                    print("rule error", error)
+                reason = (
+                    f"The error of integrating out the subject effects varies by {error:.2g} between draws."
+                )
+                posterior = dataclasses.replace(
+                    posterior, reason=unresolved_reason(placement) if error < _ALLOWED_ERROR else reason
+                )
+            elif number or (self._normal_effects and integrator.subjects <= _JOINT_SUBJECTS):
+                break
+            if posterior.converged or self._settings(_BRIEF).draws:
+                break
+        # The problem is now whitened by these draws, so their positions say nothing more.
+        return dataclasses.replace(posterior, draws={"values": posterior.draws["values"]})
+
+    def _propose(self, patience: int) -> Posterior:
+        search, problem, size = self.search, self.problem, self.integrator.model.size
 
         def log_density(positions: np.ndarray, _: object) -> np.ndarray:
             values, log_prior = search.locate(problem, positions)
-            anchors = (Anchors(values, np.full(len(values), candidate)) for candidate in live)
+            anchors = (Anchors(values, np.full(len(values), candidate)) for candidate in self._live)
             logliks = [search.integrator.logliks(each, problem.rule).sum(1) for each in anchors]
             with np.errstate(invalid="ignore"):
                 return log_prior + np.logaddexp.reduce(logliks)
 
-        settings = dataclasses.replace(self.settings, max_draws=_PATIENCE)
-        posterior = sample_importance(log_density, np.zeros(size), np.eye(size), None, settings)
-        return dataclasses.replace(
-            posterior, draws={"values": search.locate(problem, posterior.flat("position"))[0][None]}
+        posterior = sample_importance(
+            log_density, np.zeros(size), np.eye(size), None, self._settings(patience)
+        )
+        return posterior.with_draws(values=search.locate(problem, posterior.flat("position"))[0][None])
+
+    def _learn_from(self, pilot: Posterior, tolerance: float) -> tuple[Anchors, Placement]:
+        """Whiten by the moments of a pilot's draws, and place the rule for them."""
+        if "position" in pilot.draws:
+            positions, problem = pilot.flat("position"), self.problem
+            root = np.linalg.cholesky(0.9 * np.cov(positions.T) + 0.1 * np.eye(positions.shape[1]))
+            self.problem = problem._replace(
+                centre=problem.centre + problem.basis @ positions.mean(0), basis=problem.basis @ root
+            )
+        return self._place(
+            spaced(pilot.flat("values"), 2 * anchor_count(self.integrator.subjects)), tolerance
         )
 
-    def anchors(self, values: np.ndarray, random: np.random.Generator) -> tuple[Anchors, np.ndarray]:
+    def _place(self, values: np.ndarray, tolerance: float) -> tuple[Anchors, Placement]:
+        anchors = self.anchors(values)[0]
+        placement = self.integrator.place(anchors, tolerance)
+        self.problem = self.problem._replace(rule=jax.device_put(placement.rule))
+        return anchors, placement
+
+    def anchors(self, values: np.ndarray) -> tuple[Anchors, np.ndarray]:
         """`values` with a change point drawn for each, and the mean law of the change point."""
-        law = change_probabilities(
-            self.search.integrator, values, self.problem.rule, self.problem.log_weights
-        )
-        return Anchors(values, draw_candidates(law, random)), law.mean(0)
-
-    def placed(self, anchors: Anchors) -> tuple["_Sampler", Placement]:
-        placement = self.search.integrator.place(anchors, self.search.integrator.tolerance)
-        return dataclasses.replace(
-            self, problem=self.problem._replace(rule=jax.device_put(placement.rule))
-        ), placement
-
-
-def _spaced(posterior: Posterior, count: int) -> np.ndarray:
-    values = posterior.flat("values")
-    return values[np.unique(np.linspace(0, len(values) - 1, count).astype(int))]
-
-
-def _sample_marginal(sampler: _Sampler, random: np.random.Generator) -> tuple[_Sampler, Posterior]:
-    """Sample on a fixed rule, then check that rule against one placed for the draws."""
-    search, integrator = sampler.search, sampler.search.integrator
-    count = anchor_count(integrator.subjects)
-    guesses = search.locate(sampler.problem, 1.3 * random.standard_normal((count, integrator.model.size)))[0]
-    sampler, placement = sampler.placed(sampler.anchors(guesses, random)[0])
-    work = sampler.problem.rule.rows * len(sampler.problem.rule.log_weight) * len(integrator.panel.count)
-    try_importance = work * getattr(integrator.model, "points", 1) > _CHEAP_WORK
-    for _ in range(_MAX_RULES):
-        posterior = sampler.importance() if try_importance else None
-        if posterior is None or not posterior.converged:
-            posterior, try_importance = sampler.nuts(), False
-        if not integrator.model.subject_effects or not posterior.converged:
-            return sampler, posterior
-        old, anchors = sampler.problem.rule, sampler.anchors(_spaced(posterior, 2 * count), random)[0]
-        sampler, placement = sampler.placed(anchors)
-        error = np.subtract(
-            *(integrator.logliks(anchors, rule).sum(1) for rule in (old, sampler.problem.rule))
-        )
-        if VERB:
-            print("rule error", error.std(), error.mean())
-        if error.std() < _ALLOWED_ERROR:
-            return sampler, dataclasses.replace(posterior, reason=unresolved_reason(placement))
-        count *= 2
-    reason = f"The error of integrating out the subject effects varies by {error.std():.2g} between draws."
-    return sampler, dataclasses.replace(posterior, reason=reason)
+        law = change_probabilities(self.integrator, values, self.problem.rule, self.problem.log_weights)
+        return Anchors(values, draw_candidates(law, self.random)), law.mean(0)
 
 
 def posterior_estimate(search: Search, peak: Peak) -> Estimate:
-    layout, integrator = search.series.layout, search.integrator
+    layout = search.series.layout
     size, axes = np.linalg.eigh(search.curvature(peak)[1])
     problem = peak.problem._replace(
         centre=peak.problem.basis @ peak.position,
         basis=peak.problem.basis @ axes / np.sqrt(np.abs(size).clip(0.05)),
         prior=peak.problem.prior._replace(rounding=np.array(1e-12)),
     )
-    sampler, random = (
-        _Sampler(search, problem, settings_of(layout)),
-        np.random.default_rng(layout.specification.seed),
-    )
-    posterior = None
-    smooth = peak.placement.roughness < _JOINT_ROUGHNESS and "spread" in integrator.model.groups
-    if integrator.model.subject_effects and smooth and integrator.subjects <= _JOINT_SUBJECTS:
-        posterior = sampler.joint()
-        if VERB:
-            print(posterior.describe(), posterior.reason)
-        if len(layout.candidates) > 1:
-            sampler = sampler.placed(
-                sampler.anchors(_spaced(posterior, anchor_count(integrator.subjects)), random)[0]
-            )[0]
-    # A run of a length that the user chose is reported as it is.
-    if posterior is None or not (posterior.converged or layout.specification.draws):
-        sampler, posterior = _sample_marginal(sampler, random)
-    anchors, change = sampler.anchors(_spaced(posterior, 1000 if integrator.subjects <= 200 else 400), random)
-    names, shown = names_of(layout), reported(layout, posterior.draws["values"])
-    table = dataclasses.replace(posterior, draws={"shown": shown}).table({"shown": names})
-    table = table.rename(columns={"mean": "estimate", "sd": "se"})
-    point = np.median(posterior.flat("values"), 0)
-    return Estimate(point, *anchors, change, table, posterior.reason, None, posterior)
+    sampler = _Sampler(search, problem, np.random.default_rng(layout.specification.seed))
+    posterior = sampler.run(peak)
+    # A rough mode does no harm, but a regression's grid of errors must have been fine enough.
+    reason = posterior.reason or (peak.reason if layout.specification.model != "hmm" else "")
+    posterior = dataclasses.replace(posterior, draws={"values": posterior.draws["values"]}, reason=reason)
+    values = posterior.flat("values")
+    anchors, change = sampler.anchors(spaced(values, 1000 if search.series.subjects <= 200 else 400))
+    shown = dataclasses.replace(posterior, draws={"shown": reported(layout, posterior.draws["values"])})
+    table = shown.table({"shown": names_of(layout)}).rename(columns={"mean": "estimate", "sd": "se"})
+    return Estimate(np.median(values, 0), *anchors, change, table, reason, None, posterior)
 
 
-TRAJ = 4.0
-ACC = 0.8
 VERB = False

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from zinflate.engines.hmm.bayes import anchor_count
-from zinflate.engines.hmm.integration import Anchors, Integrator
+from zinflate.engines.hmm.integration import Anchors, Integrator, anchor_count
 from zinflate.engines.hmm.subjects import Subjects
 from zinflate.sampling import Criterion, dic, loo, waic
 from zinflate_kernels.hmm import paths

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from zinflate.engines.hmm.bayes import posterior_estimate, settings_of
+from zinflate.device import using
+from zinflate.engines.hmm.bayes import posterior_estimate
 from zinflate.engines.hmm.design import Layout, Series, learn
 from zinflate.engines.hmm.estimate import Estimate, maximum_likelihood
 from zinflate.engines.hmm.optimum import find_peak
@@ -15,29 +16,36 @@ from zinflate.engines.hmm.specification import Specification
 from zinflate.engines.hmm.subjects import Subjects
 from zinflate.errors import InputError
 from zinflate.progress import progress
+from zinflate.runtime import float64
 
 
-def estimated(frame: pd.DataFrame, specification: Specification) -> tuple[Layout, Estimate, Overview]:
-    series = learn(frame, specification)
-    settings_of(series.layout)
-    _check_estimable(series)
-    with progress("Finding the maximum" if specification.method == "ml" else "Finding the mode"):
-        search, peak = find_peak(series)
-    estimate = (maximum_likelihood if specification.method == "ml" else posterior_estimate)(search, peak)
-    return search.series.layout, estimate, overview_of(Subjects(search.series, estimate), peak.placement.rule)
-
-
-def given(
-    frame: pd.DataFrame, specification: Specification, parameters: Mapping[str, float]
+@float64
+def fit_parts(
+    frame: pd.DataFrame, specification: Specification, parameters: Mapping[str, float] | None = None
 ) -> tuple[Layout, Estimate, Overview]:
-    series = learn(frame, specification)
-    if specification.model != "hmm" or len(series.layout.candidates) > 1:
+    """With `parameters`, nothing is estimated."""
+    with using(specification.device):
+        series, rule = learn(frame, specification), None
+        if parameters is None:
+            _check_estimable(series)
+            with progress("Finding the maximum" if specification.method == "ml" else "Finding the mode"):
+                search, peak = find_peak(series)
+            estimate = (maximum_likelihood if specification.method == "ml" else posterior_estimate)(
+                search, peak
+            )
+            series, rule = search.series, peak.placement.rule
+        else:
+            estimate = _stated_estimate(series.layout, parameters)
+        return series.layout, estimate, overview_of(Subjects(series, estimate), rule)
+
+
+def _stated_estimate(layout: Layout, parameters: Mapping[str, float]) -> Estimate:
+    if layout.specification.model != "hmm" or len(layout.candidates) > 1:
         raise InputError('Stated parameters need model="hmm" and at most one change_point.')
-    point = stated(series.layout, parameters)
-    table = pd.DataFrame({"parameter": names_of(series.layout), "estimate": reported(series.layout, point)})
+    point = stated(layout, parameters)
+    table = pd.DataFrame({"parameter": names_of(layout), "estimate": reported(layout, point)})
     table[["se", "lower", "upper"]] = np.nan
-    estimate = Estimate(point, point[None], np.zeros(1, int), np.ones(1), table)
-    return series.layout, estimate, overview_of(Subjects(series, estimate), None)
+    return Estimate(point, point[None], np.zeros(1, int), np.ones(1), table)
 
 
 def _check_estimable(series: Series) -> None:

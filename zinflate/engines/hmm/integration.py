@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from zinflate.device import compiled, side_by_side
 from zinflate.engines.hmm.design import Series
 from zinflate.engines.hmm.lattice import Integrand, Lattice, refine, runs
 from zinflate_kernels.hmm.marginal import UNUSED, Rule, Sites, integrate
@@ -14,11 +15,23 @@ from zinflate_kernels.hmm.parameters import Model
 from zinflate_kernels.padding import padded_size
 
 ROW = 16
+# The tolerance of a rule that guides a search or a sampler.
+ROUGH = 0.02
 _SURVEY_TOLERANCE = 0.03
 # A spread below this says nothing about how sharp the likelihood is.
 _LEAST_SPREAD = 0.03
 _AXIS = np.arange(-4.0, 5.0)
 _DISC = np.array([(a, b) for a in _AXIS for b in _AXIS if a * a + b * b < 18]).T
+
+
+def spaced(values: np.ndarray, count: int) -> np.ndarray:
+    """At most `count` of `values`, evenly spaced."""
+    return values[np.unique(np.linspace(0, len(values) - 1, count).astype(int))]
+
+
+def anchor_count(subjects: int) -> int:
+    """The fewer the subjects, the further the parameters move, and the more anchors a rule needs."""
+    return 32 if subjects < 100 else 12 if subjects < 1000 else 5
 
 
 class Anchors(NamedTuple):
@@ -28,9 +41,7 @@ class Anchors(NamedTuple):
     candidates: np.ndarray
 
     def spaced(self, count: int) -> "Anchors":
-        """At most `count` of them, evenly spaced."""
-        chosen = np.unique(np.linspace(0, len(self.values) - 1, count).astype(int))
-        return Anchors(self.values[chosen], self.candidates[chosen])
+        return Anchors(spaced(self.values, count), spaced(self.candidates, count))
 
     def centre(self) -> "Anchors":
         return Anchors(np.median(self.values, 0)[None], np.bincount(self.candidates).argmax()[None])
@@ -70,7 +81,7 @@ class Integrator:
         if not self.model.subject_effects:
             return self.panel.subjects
         return self.panel.subjects * (
-            32 if self.panel.subjects <= 512 else 8 if self.panel.subjects <= 2**15 else 2
+            32 if self.panel.subjects <= 64 else 16 if self.panel.subjects <= 2**15 else 2
         )
 
     @property
@@ -99,7 +110,7 @@ class Integrator:
         spacing = 0.9 * np.pi * np.sqrt(2 / np.log(2 / tolerance))
         lattice = refine(self._integrand(anchors, sites), seeds.subject, nodes, spacing, tolerance)
         unresolved = len(np.unique(lattice.subject[~lattice.resolved]))
-        lattice = _pruned(lattice, tolerance / 20)
+        lattice = _pruned(lattice, tolerance / 30)
         return Placement(
             self._pack(lattice.subject, lattice.nodes, np.log(lattice.area), sites), unresolved, roughness
         )
@@ -107,10 +118,10 @@ class Integrator:
     def logliks(self, anchors: Anchors, rule: Rule) -> np.ndarray:
         """(anchors, subjects)."""
         rule = jax.device_put(rule)
-        found = [
-            np.asarray(integrate(self.model, *anchor, self.panel, rule)[0])
-            for anchor in zip(*anchors, strict=True)
-        ]
+        found = side_by_side(
+            lambda anchor: np.asarray(self._integrate(anchor[0], anchor[1], rule)[0]),
+            zip(*anchors, strict=True),
+        )
         return np.stack(found)[:, : self.subjects]
 
     def draw_scores(
@@ -120,7 +131,7 @@ class Integrator:
         scores, rows = np.zeros((len(marks), 2, self.panel.subjects)), int(rule.rows)
         if not self.model.subject_effects:
             return scores
-        logliks, terms = jax.device_get(integrate(self.model, values, candidate, self.panel, rule))
+        logliks, terms = jax.device_get(self._integrate(values, candidate, rule))
         subject, nodes = np.asarray(rule.subject)[:rows], np.asarray(rule.nodes)
         # Each subject's shares sum to 1, so subject i's nodes fill the stretch from i to i + 1.
         cumulative = np.cumsum(np.exp(terms[:, :rows] - logliks[subject]).T)
@@ -132,6 +143,11 @@ class Integrator:
             sites.scores(*self.model.effect_law(values), nodes[:, slot, row])[:2], 1
         )
         return scores
+
+    def _integrate(
+        self, values: np.ndarray, candidate: np.ndarray, rule: Rule
+    ) -> tuple[jax.Array, jax.Array]:
+        return compiled(integrate, self.model)(values, candidate, self.panel, rule)
 
     def _slots(self, subject: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The row and the place in it of nodes that are in order of subject."""
@@ -164,7 +180,7 @@ class Integrator:
                     self._pack(subject[part], nodes[:, part], np.zeros(len(row[part])), sites)
                 )
                 for found, anchor in zip(logs, zip(*anchors, strict=True), strict=True):
-                    terms = np.asarray(integrate(self.model, *anchor, self.panel, rule)[1])
+                    terms = np.asarray(self._integrate(anchor[0], anchor[1], rule)[1])
                     found[part] = terms[slot[part], row[part] - first]
             return logs
 

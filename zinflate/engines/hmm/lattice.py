@@ -17,7 +17,7 @@ _MIDDLE = 1 << (_BITS - 1)
 _STRIDES = np.array([1 << _BITS, 1])
 _SHRINKS = np.array([1.0, 0.85, 0.7, 0.55, 0.42, 0.3])
 _SPREAD_EVENLY = (0.7548776662, 0.5698402910)
-_MAX_ROUNDS = 40
+_MAX_ROUNDS = 60
 _MAX_NODES = 200_000
 
 # (subject (M,), nodes (2, M)) -> the log integrand (anchors, M) under each of some sets of parameters.
@@ -86,7 +86,7 @@ def refine(
     # Each subject's lattice has its own origin, so that their errors differ in sign and cancel.
     origin = spacing * (np.outer(_SPREAD_EVENLY, np.arange(spacings.shape[1])) % 1 - 0.5)
     keys, finished = _with_neighbours(_encode(subject, np.round((seeds - origin[:, subject]) / spacing))), []
-    for left in range(_MAX_ROUNDS, 0, -1):
+    for number in range(1, _MAX_ROUNDS + 1):
         subject, index = _decode(keys)
         (starts, run), steps = runs(subject), spacings[:, subject]
         nodes = origin[:, subject] + index * steps
@@ -102,13 +102,17 @@ def refine(
         hidden = np.add.reduceat(share * bend.sum(0), starts) / 4
         matters = best + hidden[run] > np.log(tolerance / 30)
         resolved = ~np.logical_or.reduceat(matters & ~enclosed, starts)[run] & (shrink == 1).all(0)[subject]
-        done = resolved | (left == 1) | (np.diff(starts, append=len(keys)) > _MAX_NODES)[run]
+        done = resolved | (number == _MAX_ROUNDS) | (np.diff(starts, append=len(keys)) > _MAX_NODES)[run]
         slope /= steps
         information = np.stack([slope[0] ** 2, slope[0] * slope[1], slope[1] ** 2])
         finished.append(Lattice(subject, nodes, steps.prod(0), share, information, resolved).where(done))
         if done.all():
             break
-        keys, spacings = _regridded(_with_neighbours(keys[matters & ~done]), shrink), spacings * shrink
+        keys = _with_neighbours(keys[matters & ~done])
+        # A lattice that is still growing this late is following a long ridge.
+        for _ in range(number // 4):
+            keys = _with_neighbours(keys)
+        keys, spacings = _regridded(keys, shrink), spacings * shrink
     lattice = Lattice(*(np.concatenate(field, -1) for field in zip(*finished, strict=True)))
     return lattice.where(np.argsort(lattice.subject, kind="stable"))
 

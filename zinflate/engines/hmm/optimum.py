@@ -7,10 +7,11 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from zinflate.device import compiled
 from zinflate.engines.hmm.design import Series
-from zinflate.engines.hmm.integration import Anchors, Integrator, Placement
+from zinflate.engines.hmm.integration import ROUGH, Anchors, Integrator, Placement
 from zinflate.engines.hmm.parameters import prior_of, standard_basis
-from zinflate.engines.hmm.starts import starting_points
+from zinflate.engines.hmm.starts import starting_points, with_wide_effects
 from zinflate_kernels.hmm.objective import Problem, climb, locate
 from zinflate_kernels.newton import Maximum, Status
 
@@ -77,7 +78,7 @@ class Search:
         model, free = self.integrator.model, np.ones(len(start), bool)
         if model.subject_effects and not spreads:
             free[model.places["spread"]] = False
-        return jax.device_get(climb(model, problem, start, free, tolerance, evaluations))
+        return jax.device_get(compiled(climb, model)(problem, start, free, tolerance, evaluations))
 
     def _only(self, problem: Problem, candidates: np.ndarray | int) -> Problem:
         total = len(problem.log_weights)
@@ -99,11 +100,16 @@ class Search:
             peaks, plausible = self._profile(
                 peaks[0], plausible, 5 * _NEGLIGIBLE + self.series.subjects / 20, False
             )
-        peak = max(map(self._polish, peaks), key=lambda peak: np.nan_to_num(peak.value, nan=-np.inf))
+        if "spread" in model.groups and model.subject_effects:
+            # The states or the effects can each explain why subjects differ, and each can be a maximum.
+            peaks.append(peaks[0]._replace(position=with_wide_effects(model, peaks[0].position)))
+        # A rough rule costs a fifth as much as an exact one, so the long climbs are made on it.
+        rough = (self._polish(peak, self.exact and not model.subject_effects) for peak in peaks)
+        peak = max(rough, key=lambda peak: np.nan_to_num(peak.value, nan=-np.inf))
         if count > 1:
             (peak,), plausible = self._profile(peak, plausible, _NEGLIGIBLE, True)
-            peak = self._polish(peak._replace(problem=self._only(peak.problem, plausible)))
-        return peak
+            peak = peak._replace(problem=self._only(peak.problem, plausible))
+        return self._polish(peak, self.exact) if count > 1 or (self.exact and model.subject_effects) else peak
 
     def _explore(self, problem: Problem) -> list[np.ndarray]:
         """The best distinct maxima without subject effects."""
@@ -113,16 +119,19 @@ class Search:
         if "low" not in self.integrator.model.groups:
             return starts[:1]
         if subjects > _SAMPLE:
-            sample = np.sort(np.random.default_rng(given.seed).choice(subjects, _SAMPLE, replace=False))
+            sample = np.sort(np.random.default_rng(0).choice(subjects, _SAMPLE, replace=False))
             problem = problem._replace(rule=jax.device_put(self.integrator.without_effects(sample)))
         if subjects > _SAMPLE or self.integrator.model.subject_effects:
             # The prior keeps a start from a plateau at infinity, which the final model could not leave.
             problem = problem._replace(prior=problem.prior._replace(strength=np.array(1.0)))
         found = [self._climb(problem, start, 1e-4, spreads=False) for start in starts]
-        found.sort(key=lambda maximum: -np.nan_to_num(maximum.expansion.value, nan=-np.inf))
-        heights = np.array([maximum.expansion.value for maximum in found])
-        distinct = np.append(True, (np.diff(heights) < -0.1) & (heights[1:] > heights[0] - 10))
-        return [maximum.position for maximum, keep in zip(found, distinct, strict=True) if keep][:3]
+        heights = np.nan_to_num([maximum.expansion.value for maximum in found], nan=-np.inf)
+        # The earliest start stands for each maximum. The first is not random, so seeds tend to agree exactly.
+        distinct = [
+            index for index, height in enumerate(heights) if not (abs(heights[:index] - height) < 0.01).any()
+        ]
+        distinct.sort(key=lambda index: -heights[index])
+        return [found[index].position for index in distinct[:3] if heights[index] >= heights.max() - 10]
 
     def _profile(
         self, peak: Peak, candidates: np.ndarray, margin: float, spreads: bool
@@ -138,38 +147,24 @@ class Search:
         )
         return [moved], candidates[heights >= heights.max() - margin]
 
-    def _polish(self, peak: Peak) -> Peak:
+    def _polish(self, peak: Peak, exact: bool) -> Peak:
         """Place the rule and climb in turn, until a freshly placed rule leaves nothing to gain."""
         position, problem, effects = peak.position, peak.problem, self.integrator.model.subject_effects
-        final, enough = (min(_EXACT, 0.5 / self.series.subjects), 0.01) if self.exact else (0.02, 0.5)
-        tolerance, precision = 0.02 if effects else final, 1e-8 if self.exact else 1e-3
+        final, enough = (min(_EXACT, 0.5 / self.series.subjects), 0.02) if exact else (ROUGH, 0.5)
+        precision = (1e-5 if effects else 1e-8) if exact else 1e-3
+        gain = np.inf if effects and not exact else 0.0
         for _ in range(_MAX_PLACEMENTS):
-            anchor = self.anchor(problem, position, peak.candidate)
-            placement = self.integrator.place(anchor, tolerance)
+            placement = self.integrator.place(self.anchor(problem, position, peak.candidate), final)
             problem = problem._replace(rule=jax.device_put(placement.rule))
             before = self._climb(problem, position, precision, 1).expansion.value
-            close = tolerance == final
-            found = self._climb(
-                problem, position, precision if close else 0.01, _MAX_EVALUATIONS if close else 30
-            )
+            far = gain > 50
+            found = self._climb(problem, position, 0.1 if far else precision, 15 if far else _MAX_EVALUATIONS)
             position, gain = found.position, float(found.expansion.value - before)
-            settled = close and found.status == Status.CONVERGED and (gain < enough or not effects)
-            if settled or found.status == Status.NOT_FINITE or (close and gain < 1e-9):
+            settled = not far and found.status == Status.CONVERGED and (gain < enough or not effects)
+            if settled or found.status == Status.NOT_FINITE or gain < 1e-9:
                 break
-            tolerance = final if gain < 2 else tolerance
-        reason = (
-            ""
-            if settled
-            else f"The search for a maximum ended early ({Status(int(found.status)).name.lower().replace('_', ' ')})."
-        )
-        return Peak(
-            position,
-            float(found.expansion.value),
-            problem,
-            placement,
-            peak.candidate,
-            reason or unresolved_reason(placement),
-        )
+        reason = unresolved_reason(placement) if settled else "The search for a maximum did not settle."
+        return Peak(position, float(found.expansion.value), problem, placement, peak.candidate, reason)
 
     def curvature(self, peak: Peak) -> tuple[np.ndarray, np.ndarray]:
         """The gradient and the negated Hessian in the standard basis, by differences of gradients."""
@@ -213,7 +208,7 @@ def find_peak(series: Series) -> tuple[Search, Peak]:
             return search, peak
         if points > most:
             break
-        search, peak = finer, finer._polish(peak)
+        search, peak = finer, finer._polish(peak, finer.exact)
     return search, peak._replace(
         reason=f"The integral over the errors is off by {error:.2g} on the finest grid."
     )

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from zinflate import device
 from zinflate.engines.hmm.subjects import Subjects, draw_scenarios, summarised
 from zinflate.storage import stored
 from zinflate_kernels.hmm import paths
@@ -25,6 +26,7 @@ class Overview:
     n_missing: int
     n_dropped: int
     state_means: pd.DataFrame | None
+    device: str
 
     @property
     def empty_states(self) -> list[int]:
@@ -40,7 +42,9 @@ def overview_of(subjects: Subjects, rule: Rule | None) -> Overview:
     series = subjects.series
     means = _state_means(subjects, rule) if rule and series.layout.specification.model == "hmm" else None
     missing = int(np.isnan(series.cells.count).sum())
-    return Overview(series.subjects, int(series.observed.sum()), missing, int(series.dropped.sum()), means)
+    return Overview(
+        series.subjects, int(series.observed.sum()), missing, int(series.dropped.sum()), means, device.name()
+    )
 
 
 def _state_means(subjects: Subjects, rule: Rule) -> pd.DataFrame:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from zinflate.engines.hmm.integration import spaced
 from zinflate.errors import InputError
 from zinflate.output.figures import GREY, panels, series_style
 
@@ -23,7 +24,7 @@ def state_name(state: int, states: int) -> str:
 
 
 def _some(order: np.ndarray) -> np.ndarray:
-    return order[np.unique(np.linspace(0, len(order) - 1, MAX_SUBJECTS).astype(int))]
+    return spaced(order, MAX_SUBJECTS)
 
 
 def _mark_change(fit: "HmmFit", axes: "Axes") -> None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from zinflate.device import using
 from zinflate.engines.hmm.criteria import by_subject, subject_logliks
 from zinflate.errors import InputError
 from zinflate.output.document import Block, Note, Plot
@@ -116,6 +117,7 @@ def _scored_cells(fits: Sequence["HmmFit"]) -> np.ndarray:
 
 
 @float64
+@using("auto")
 def rank(fits: Sequence["HmmFit"]) -> Ranking:
     """Rank Bayesian fits by leave-one-subject-out LPML, and maximum-likelihood fits by AIC."""
     if not len(fits):

@@ -1,16 +1,17 @@
 """A fitted model over time."""
 
 import dataclasses
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 import pandas as pd
 
 from zinflate.data.files import Source, read
+from zinflate.device import using
 from zinflate.engines.hmm import alternatives, checks, criteria, fitting, plots, simulation, summary
 from zinflate.engines.hmm.cells import used_columns
 from zinflate.engines.hmm.design import Layout, lay_out, lay_out_ahead, read_cells
@@ -18,10 +19,10 @@ from zinflate.engines.hmm.estimate import Estimate
 from zinflate.engines.hmm.overview import Overview
 from zinflate.engines.hmm.parameters import named_draws
 from zinflate.engines.hmm.ranking import Ranking, rank
-from zinflate.engines.hmm.specification import MODELS, Specification, check_seed, check_whole
+from zinflate.engines.hmm.specification import MODELS, Specification, check_seed
 from zinflate.engines.hmm.subjects import Subjects
 from zinflate.engines.hmm.timeline import whole_if_possible
-from zinflate.errors import InputError, check_choice
+from zinflate.errors import InputError, check_choice, check_whole
 from zinflate.output.document import Block
 from zinflate.result import Result
 from zinflate.runtime import float64
@@ -32,7 +33,20 @@ if TYPE_CHECKING:
     import xarray
     from matplotlib.figure import Figure
 
+Method = TypeVar("Method", bound=Callable[..., Any])
 _CHAIN_PLOTS = {"trace": plot_trace, "autocorrelation": plot_autocorrelation}
+
+
+def _on_device(method: Method) -> Method:
+    """Run in double precision, on the CPU if the fit asked for it and else on a GPU if there is one."""
+
+    @functools.wraps(method)
+    @float64
+    def scoped(fit: "HmmFit", *args: Any, **kwargs: Any) -> Any:
+        with using("cpu" if fit.specification.device == "cpu" else "auto"):
+            return method(fit, *args, **kwargs)
+
+    return cast(Method, scoped)
 
 
 @stored("hmm.fit")
@@ -90,46 +104,46 @@ class HmmFit(Result):
         posterior, terms, _ = named_draws(self.layout, self._posterior("draws"))
         return posterior.to_datatree(terms)
 
-    @cached_property
-    @float64
+    @functools.cached_property
+    @_on_device
     def subjects(self) -> Subjects:
         if self.data is None:
             raise InputError("This fit was saved without its data. Save it with include_data=True.")
         return Subjects(lay_out(self.layout, read_cells(self.data, self.layout)), self.estimate)
 
     @property
-    @float64
+    @_on_device
     def states(self) -> pd.DataFrame:
         """For each subject and time, absent ones too, the most probable `state` and each `p_state_K`."""
         return self._hidden().subjects.state_table()
 
-    @float64
+    @_on_device
     def best_path(self) -> pd.DataFrame:
         """Each subject's most probable whole path (Viterbi), at the point estimate and its median effects."""
         return self._hidden().subjects.best_path()
 
-    @float64
+    @_on_device
     def effects(self) -> pd.DataFrame:
         """Each subject's `low` level and `gap`, on the scale of the link, with 95% intervals."""
         return self._hidden().subjects.effect_table()
 
-    @float64
+    @_on_device
     def transitions(self, times: Sequence[float] | None = None) -> pd.DataFrame:
         """Each subject's probability of each move into `times`: by default those on both sides of the change."""
         return self._hidden().subjects.transition_table(None if times is None else np.ravel(times).tolist())
 
-    @float64
+    @_on_device
     def check(self, seed: int = 0) -> checks.PredictiveCheck:
         """The predictive p-value and ERMSPE, from replicates along sampled paths."""
         return checks.predictive_check(self._hidden().subjects, check_seed(seed))
 
-    @float64
+    @_on_device
     def study_effect(self, window: int = 4, seed: int = 0) -> checks.StudyEffect:
         """Who was high for `window` times before the change and low for as many from it on."""
         check_whole("window", window, 1, 10**6)
         return checks.study_effect(self._hidden().subjects, window, check_seed(seed))
 
-    @float64
+    @_on_device
     def autocorrelation(self, of: str = "residuals", lags: int = 5, pooled: bool = False) -> pd.DataFrame:
         """The `acf` and `pacf` of the `counts` or of one-step-ahead Pearson `residuals`, by subject or pooled."""
         check_choice("of", of, ("counts", "residuals"))
@@ -139,7 +153,7 @@ class HmmFit(Result):
         table = checks.correlations(series.timeline, values, lags, of == "counts", pooled)
         return table if pooled else table.reset_index(names=self.specification.subject)
 
-    @float64
+    @_on_device
     def criteria(self, unit: str = "subject") -> criteria.Criteria:
         """LPML, WAIC and DIC, leaving out one `subject` or one `time` of one subject."""
         check_choice("unit", unit, ("subject", "time"))
@@ -148,7 +162,7 @@ class HmmFit(Result):
             return criteria.by_time(self._hidden().subjects)
         return criteria.by_subject(criteria.subject_logliks(self.subjects))
 
-    @float64
+    @_on_device
     def forecast(self, history: Source | None = None, steps: int = 4, seed: int = 0) -> pd.DataFrame:
         """States and counts for `steps` times after each subject's last count in `history` (default: the data).
 
@@ -159,7 +173,7 @@ class HmmFit(Result):
         series, ahead = lay_out_ahead(self._hidden().layout, read_cells(frame, self.layout), steps)
         return Subjects(series, self.estimate).forecast_table(ahead, check_seed(seed))
 
-    @float64
+    @_on_device
     def simulate(self, data: Source | None = None, seed: int = 0) -> pd.DataFrame:
         """New subjects with the times and covariates of `data`, or with the fit's own and its missing counts."""
         if data is None:
@@ -169,14 +183,14 @@ class HmmFit(Result):
             series = lay_out(self.layout, read_cells(frame, self.layout))
         return simulation.simulate(series, self.estimate, check_seed(seed))
 
-    @float64
+    @_on_device
     def refit(self, data: Source | None = None, **changes: Any) -> "HmmFit":
         """The same model on other `data`, or with other arguments of `zinflate.hmm`."""
         for name in changes:
             check_choice("An argument", name, vars(self.specification))
         specification = dataclasses.replace(self.specification, **changes)
         frame = used_columns(self.subjects.series.cells.frame if data is None else read(data), specification)
-        return HmmFit(*fitting.estimated(frame, specification), frame)
+        return HmmFit(*fitting.fit_parts(frame, specification), frame)
 
     def competitors(self) -> Ranking:
         """This model ranked with its simpler forms and the lagged and AR-error regressions of order 1 and 2."""
@@ -210,6 +224,9 @@ class HmmFit(Result):
             raise InputError(f'{purpose}: only a fit with method="bayes" has a posterior.')
         return self.estimate.posterior
 
+    def _main_table(self) -> pd.DataFrame:
+        return self.estimate.table
+
     def _title(self) -> str:
         return MODELS[self.specification.model]
 
@@ -232,6 +249,7 @@ class HmmFit(Result):
             "zero": given.zero,
             "order": given.order,
             "method": given.method,
+            "device": overview.device,
             "converged": self.converged,
             "reason": self.estimate.reason,
             "flags": self.flags,

@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 
 import numpy as np
 
-from zinflate.errors import InputError, check_choice
+from zinflate.errors import InputError, check_choice, check_whole
 from zinflate.formula.syntax import Formula, parse
+from zinflate.sampling import Settings
 from zinflate.storage import stored
 from zinflate_kernels.distributions import ZEROS, Distribution
 from zinflate_kernels.families import FAMILIES
@@ -28,13 +29,8 @@ def is_number(value: object) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
-def check_whole(argument: str, value: object, least: int, most: int) -> None:
-    if not isinstance(value, Integral) or not least <= int(value) <= most:
-        raise InputError(f"{argument} must be a whole number from {least} to {most:,}, not {value!r}.")
-
-
 def check_seed(seed: int) -> int:
-    check_whole("seed", seed, 0, 2**63 - 1)
+    check_whole("seed", seed, 0)
     return seed
 
 
@@ -69,6 +65,7 @@ class Specification:
     seed: int
     chains: int
     draws: int | None
+    device: str
 
     def __post_init__(self) -> None:
         check_choice("family", self.distribution.family, FAMILIES)
@@ -91,7 +88,8 @@ class Specification:
         if given not in (None, "unknown") and not (times and all(map(is_number, times))):
             raise InputError(f'change_point must be a time, a list of times or "unknown", not {given!r}.')
         self._check_combinations()
-        self.formulas  # noqa: B018
+        # Both check their arguments as they are made.
+        _ = self.formulas, self.settings
 
     def _check_combinations(self) -> None:
         family = self.distribution.family
@@ -141,6 +139,10 @@ class Specification:
             return terms | {"transition": _joined(PREVIOUS, *change, terms["transition"])}
         lags = LAGS[: self.order] if self.model == "lagged" else ()
         return {"mean": _joined(*lags, *change, terms["mean"], terms["transition"]), "zero": terms["zero"]}
+
+    @property
+    def settings(self) -> Settings:
+        return Settings(seed=self.seed, chains=self.chains, draws=self.draws)
 
     @property
     def label(self) -> str:

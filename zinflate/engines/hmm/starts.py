@@ -5,6 +5,7 @@ from scipy.special import logit
 
 from zinflate.engines.hmm.design import Series
 from zinflate.engines.hmm.parameters import names_of, quantity_of
+from zinflate_kernels.hmm.parameters import Model
 
 # The inverse of each link of the kernels, near enough for a start.
 _FREE = {
@@ -25,7 +26,8 @@ def starting_points(series: Series, count: int) -> list[np.ndarray]:
     )
     order = np.argsort(counts / trials * np.exp(offset.mean() - offset), kind="stable")
     random = np.random.default_rng(given.seed)
-    points = []
+    transform = series.layout.parts["zero"].transform
+    centring, slopes, points = transform[0, 1:], transform[1:, 1:], []
     for number in range(count):
         cuts = (
             np.arange(1, states) / states if number == 0 else np.sort(random.uniform(0.1, 0.97, states - 1))
@@ -42,9 +44,8 @@ def starting_points(series: Series, count: int) -> list[np.ndarray]:
         stay = 1.5 if number == 0 else random.uniform(0.5, 3)
         values = {
             "transition": _persistent(series, stay) if given.model == "hmm" else 0,
-            "zero_intercept": logit(zeros.clip(0.1, 0.9))
-            if given.zero == "hurdle"
-            else -random.uniform(0.5, 3),
+            "zero_intercept": logit(zeros.clip(0.1, 0.9)) if given.zero == "hurdle" else -stay,
+            "zero": np.zeros(len(slopes)) if number < 2 else slopes @ random.standard_normal(len(slopes)),
             "dispersion": {"negbin1": -1.0}.get(given.distribution.family, 1.5),
             "low": levels[0],
             "log_gap": np.log(np.diff(levels).clip(0.5)),
@@ -55,8 +56,20 @@ def starting_points(series: Series, count: int) -> list[np.ndarray]:
         free = np.zeros(model.size)
         for name, place in model.places.items():
             free[place] = _FREE.get(model.groups[name].link, np.asarray)(values.get(name, 0.0))
+        if "zero" in model.places:
+            free[model.places["zero_intercept"]] += centring @ np.linalg.solve(slopes, values["zero"])
         points.append(free)
     return points
+
+
+def with_wide_effects(model: Model, position: np.ndarray) -> np.ndarray:
+    """`position` with narrower gaps, and subjects who differ by about as much as the states did."""
+    wide, gaps = position.copy(), position[model.places["log_gap"]]
+    wide[model.places["log_gap"]], wide[model.places["spread"]] = (
+        gaps / 2,
+        (np.clip(gaps.sum() / 2, 0.6, 2), 0.5),
+    )
+    return wide
 
 
 def _persistent(series: Series, stay: float) -> np.ndarray:

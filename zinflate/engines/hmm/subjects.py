@@ -10,10 +10,9 @@ import jax
 import numpy as np
 import pandas as pd
 
-from zinflate.engines.hmm.bayes import anchor_count
 from zinflate.engines.hmm.design import Series
 from zinflate.engines.hmm.estimate import Estimate
-from zinflate.engines.hmm.integration import Anchors, Integrator
+from zinflate.engines.hmm.integration import Anchors, Integrator, anchor_count
 from zinflate.errors import InputError
 from zinflate_kernels.hmm import paths
 from zinflate_kernels.hmm.marginal import Rule
