@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.scipy.linalg import cho_solve
 
 from zinflate_kernels.newton import Expansion, Maximum
 from zinflate_kernels.regression.layout import Layout, row_loglik

@@ -197,8 +197,8 @@ def structural_zeros(fit: "RegressionFit") -> "Figure":
             chance = fit.predict(kind=kind).estimate.to_numpy()[used[rows]].clip(0, 1)
             panel.hist(
                 chance,
-                25,
-                (0, 1),
+                bins=25,
+                range=(0, 1),
                 weights=fit.sample.weights[rows],
                 color=GREY,
                 edgecolor="black",
