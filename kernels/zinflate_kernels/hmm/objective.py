@@ -118,7 +118,7 @@ class MarginalDensity:
             value, scores = _marginal(self.model, primals[0], problem)
             return value, scores.sum(0) @ tangents[0]
 
-        return _with_prior(self.model, position, problem, loglik)
+        return with_prior(self.model, position, problem, loglik)
 
 
 @dataclass(frozen=True)
@@ -142,10 +142,10 @@ class JointDensity:
                 jax.vmap(given, (None, 0))(values, jnp.arange(panel.candidates)) + problem.log_weights
             )
 
-        return _with_prior(self.model, position, problem, loglik)
+        return with_prior(self.model, position, problem, loglik)
 
 
-def _with_prior(model: Model, position: Array, problem: Problem, loglik: Callable[[Array], Array]) -> Array:
+def with_prior(model: Model, position: Array, problem: Problem, loglik: Callable[[Array], Array]) -> Array:
     free = problem.free(position)
     return loglik(model.constrain(free)) + model.log_prior(free, problem.prior)
 

@@ -14,7 +14,7 @@ from zinflate_kernels.special import log, log_shares
 from zinflate_kernels.taylor import computed_once
 
 # Shape and rate of the paper's prior on the low level and on the gap.
-_VAGUE = 0.01
+VAGUE = 0.01
 # No count can tell a larger log mean or logit from this one, and its exponential stays finite.
 LARGEST_LOCATION = 60.0
 
@@ -30,8 +30,8 @@ def log_vague(score: Array) -> Array:
 
 def vague_log_density(score: Array) -> Array:
     value = log_vague(score)
-    constant = _VAGUE * math.log(_VAGUE) - math.lgamma(_VAGUE)
-    return constant + _VAGUE * (value - jnp.exp(value)) - log_shares(score)[0]
+    constant = VAGUE * math.log(VAGUE) - math.lgamma(VAGUE)
+    return constant + VAGUE * (value - jnp.exp(value)) - log_shares(score)[0]
 
 
 # From a free coordinate to a parameter. A spread is nearly linear so that it can reach 0 without a

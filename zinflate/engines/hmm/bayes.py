@@ -6,7 +6,9 @@ sampler fails, the next one starts from what its draws showed of the posterior's
 """
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import numpy as np
@@ -15,7 +17,9 @@ from zinflate.engines.hmm.estimate import Estimate, change_probabilities, draw_c
 from zinflate.engines.hmm.integration import ROUGH, Anchors, Integrator, Placement, anchor_count, spaced
 from zinflate.engines.hmm.optimum import Peak, Search, unresolved_reason
 from zinflate.engines.hmm.parameters import names_of, reported
-from zinflate.sampling import Posterior, Settings, sample_hamiltonian, sample_importance
+from zinflate.sampling import Posterior, Settings, run_chains, sample_hamiltonian, sample_importance
+from zinflate.sampling.hamiltonian import _shorten_steps as shorten_steps
+from zinflate_kernels.hmm.autoregression import Autoregression
 from zinflate_kernels.hmm.objective import JointDensity, MarginalDensity, Parameters, Problem
 
 # The most subjects, and the roughest posterior of one subject's effects, for sampling the effects first.
@@ -23,6 +27,8 @@ _JOINT_SUBJECTS, _JOINT_ROUGHNESS = 200, 6.0
 _TRAJECTORY = 5.0
 # Without subject effects, a gradient on up to this many cells is so cheap that NUTS is the first choice.
 _CHEAP_CELLS = 5_000
+# Past this many products in a regression's filter, NUTS would take hours.
+_AFFORDABLE_WORK = 3e7
 # The standard deviation, over draws, that the log-likelihood's error of integration may have.
 _ALLOWED_ERROR = 0.15
 _MAX_RULES = 3
@@ -42,14 +48,20 @@ class _Sampler:
     def integrator(self) -> Integrator:
         return self.search.integrator
 
-    def run(self, peak: Peak) -> Posterior:
-        model = self.integrator.model
+    def _attempts(self, peak: Peak) -> list[Callable[[], Posterior]]:
+        model, cells = self.integrator.model, self.integrator.panel.count.size * len(self._live)
+        if isinstance(model, Autoregression):
+            affordable = cells * model.points ** (model.order + 1) < _AFFORDABLE_WORK
+            return [self._importance, *[self._nuts] * affordable]
+        if not model.subject_effects:
+            return [self._nuts if cells <= _CHEAP_CELLS else self._importance, self._nuts]
+        if not self._normal_effects:
+            return [self._unpooled]
+        first = self.integrator.subjects <= _JOINT_SUBJECTS and self._smooth(peak)
+        return [*[self._joint] * first, self._importance, self._patient_joint]
 
-        attempts = [self._importance, self._patient_joint if self._normal_effects else self._nuts]
-        if self._normal_effects and self.integrator.subjects <= _JOINT_SUBJECTS and self._smooth(peak):
-            attempts.insert(0, self._joint)
-        elif "spread" not in model.groups and not model.subject_effects and self._cells <= _CHEAP_CELLS:
-            attempts = [self._nuts, self._nuts]
+    def run(self, peak: Peak) -> Posterior:
+        attempts = self._attempts(peak)
         posterior = attempts[0]()
         # A run of a length that the user chose is reported as it is.
         for attempt in attempts[1:] if self._settings(_BRIEF).draws is None else ():
@@ -62,10 +74,6 @@ class _Sampler:
     @property
     def _normal_effects(self) -> bool:
         return self.integrator.model.subject_effects and "spread" in self.integrator.model.groups
-
-    @property
-    def _cells(self) -> int:
-        return self.integrator.panel.count.size * len(self._live)
 
     @property
     def _live(self) -> np.ndarray:
@@ -89,12 +97,32 @@ class _Sampler:
             print("roughness", peak.placement.roughness, roughness)
         return max(roughness, peak.placement.roughness) < _JOINT_ROUGHNESS
 
-    def _joint(self, patience: int = _BRIEF) -> Posterior:
-        model, rule = self.integrator.model, self.problem.rule
-        # Only the sites are used, and without the nodes the program is the same for any rule.
-        problem = self.problem._replace(
-            rule=rule._replace(subject=None, nodes=None, log_weight=None, rows=None)
+    def _without_nodes(self) -> Problem:
+        """The problem for a sampler of the effects, whose program is then the same for any rule."""
+        return self.problem._replace(
+            rule=self.problem.rule._replace(subject=None, nodes=None, log_weight=None, rows=None)
         )
+
+    def _unpooled(self) -> Posterior:
+        from zinflate_kernels.hmm.unpooled import UnpooledStep
+
+        settings = dataclasses.replace(self._settings(2 * _PATIENT), warmup=500)
+        step, subjects = UnpooledStep(self.integrator.model, settings.warmup), self.integrator.panel.subjects
+        states = [
+            step.start(start, subjects)
+            for start in self.random.standard_normal((settings.chains, step.model.size))
+        ]
+
+        def calm(state: Any) -> Any:
+            return state._replace(chain=shorten_steps(state.chain))
+
+        sampler = "NUTS on the parameters, with jumps of the subject effects"
+        return run_chains(
+            step, states, self._without_nodes(), settings, sampler=sampler, watch=self._watched, calm=calm
+        )
+
+    def _joint(self, patience: int = _BRIEF) -> Posterior:
+        model, problem = self.integrator.model, self._without_nodes()
         posterior = sample_hamiltonian(
             JointDensity(model),
             model.size + 2 * problem.panel.subjects,
@@ -200,14 +228,12 @@ def posterior_estimate(search: Search, peak: Peak) -> Estimate:
     )
     sampler = _Sampler(search, problem, np.random.default_rng(layout.specification.seed))
     posterior = sampler.run(peak)
-    # A rough mode does no harm, but a regression's grid of errors must have been fine enough.
-    reason = posterior.reason or (peak.reason if layout.specification.model != "hmm" else "")
-    posterior = dataclasses.replace(posterior, draws={"values": posterior.draws["values"]}, reason=reason)
+    posterior = dataclasses.replace(posterior, draws={"values": posterior.draws["values"]})
     values = posterior.flat("values")
     anchors, change = sampler.anchors(spaced(values, 1000 if search.series.subjects <= 200 else 400))
     shown = dataclasses.replace(posterior, draws={"shown": reported(layout, posterior.draws["values"])})
     table = shown.table({"shown": names_of(layout)}).rename(columns={"mean": "estimate", "sd": "se"})
-    return Estimate(np.median(values, 0), *anchors, change, table, reason, None, posterior)
+    return Estimate(np.median(values, 0), *anchors, change, table, posterior.reason, None, posterior)
 
 
 VERB = False

@@ -1,5 +1,6 @@
 """From a table and a specification to everything that a fit holds."""
 
+import dataclasses
 from collections.abc import Mapping
 
 import numpy as np
@@ -9,7 +10,8 @@ from zinflate.device import using
 from zinflate.engines.hmm.bayes import posterior_estimate
 from zinflate.engines.hmm.design import Layout, Series, learn
 from zinflate.engines.hmm.estimate import Estimate, maximum_likelihood
-from zinflate.engines.hmm.optimum import find_peak
+from zinflate.engines.hmm.integration import Anchors
+from zinflate.engines.hmm.optimum import Peak, Search
 from zinflate.engines.hmm.overview import Overview, overview_of
 from zinflate.engines.hmm.parameters import names_of, reported, stated
 from zinflate.engines.hmm.specification import Specification
@@ -17,6 +19,10 @@ from zinflate.engines.hmm.subjects import Subjects
 from zinflate.errors import InputError
 from zinflate.progress import progress
 from zinflate.runtime import float64
+
+# The sizes of a regression's grid of errors. In second order its cost grows with the cube.
+_GRID_POINTS = (24, 32, 48, 64, 96, 128, 192, 256, 512)
+_MAX_PAIRED_POINTS = 64
 
 
 @float64
@@ -28,15 +34,47 @@ def fit_parts(
         series, rule = learn(frame, specification), None
         if parameters is None:
             _check_estimable(series)
-            with progress("Finding the maximum" if specification.method == "ml" else "Finding the mode"):
-                search, peak = find_peak(series)
-            estimate = (maximum_likelihood if specification.method == "ml" else posterior_estimate)(
-                search, peak
-            )
+            search, peak, estimate = _estimate(series)
             series, rule = search.series, peak.placement.rule
         else:
             estimate = _stated_estimate(series.layout, parameters)
         return series.layout, estimate, overview_of(Subjects(series, estimate), rule)
+
+
+def _estimate(series: Series) -> tuple[Search, Peak, Estimate]:
+    """A regression's grid of errors is refined until a finer one agrees, at the peak and then at the draws."""
+    given, search = series.layout.specification, Search.of(series)
+    conclude = maximum_likelihood if given.method == "ml" else posterior_estimate
+    with progress("Finding the maximum" if given.method == "ml" else "Finding the mode"):
+        peak = search.run()
+    if given.model == "hmm":
+        return search, peak, conclude(search, peak)
+    most = _MAX_PAIRED_POINTS if (given.model, given.order) == ("ar_error", 2) else _GRID_POINTS[-2]
+    for points in _GRID_POINTS[1:]:
+        finer = Search.of(
+            dataclasses.replace(series, layout=dataclasses.replace(series.layout, points=points))
+        )
+        reason = _disagreement(
+            search, finer, peak, search.anchor(peak.problem, peak.position, peak.candidate)
+        )
+        if not reason or points > most:
+            estimate = conclude(search, peak)
+            reason = reason or _disagreement(search, finer, peak, estimate.anchors.spaced(12))
+            if not reason or points > most:
+                break
+        search, peak = finer, finer.polish(peak, finer.exact)
+    return search, peak, dataclasses.replace(estimate, reason=estimate.reason or reason)
+
+
+def _disagreement(search: Search, finer: Search, peak: Peak, anchors: Anchors) -> str:
+    coarse, fine = (each.integrator.logliks(anchors, peak.problem.rule).sum(1) for each in (search, finer))
+    error = coarse - fine
+    # An error that all draws share leaves the posterior as it is, and only shifts the criteria.
+    shared = 0.1 if search.exact else 0.1 + search.series.subjects / 1000
+    agree = abs(error.mean()) < shared and error.std() < 0.15
+    return (
+        "" if agree else f"The integral over the errors is off by {abs(error).max():.2g} on the finest grid."
+    )
 
 
 def _stated_estimate(layout: Layout, parameters: Mapping[str, float]) -> Estimate:

@@ -1,6 +1,5 @@
 """The maximum of the likelihood, or the mode of the posterior, and the curvature there."""
 
-import dataclasses
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -24,8 +23,6 @@ _MAX_PLACEMENTS = 25
 _NEGLIGIBLE = 20.0
 _EXACT = 1e-4
 _BATCH = 64
-GRID_POINTS = (24, 32, 48, 64, 96, 128, 192, 256, 512)
-_MAX_PAIRED_POINTS = 64
 
 
 class Peak(NamedTuple):
@@ -104,12 +101,12 @@ class Search:
             # The states or the effects can each explain why subjects differ, and each can be a maximum.
             peaks.append(peaks[0]._replace(position=with_wide_effects(model, peaks[0].position)))
         # A rough rule costs a fifth as much as an exact one, so the long climbs are made on it.
-        rough = (self._polish(peak, self.exact and not model.subject_effects) for peak in peaks)
+        rough = (self.polish(peak, self.exact and not model.subject_effects) for peak in peaks)
         peak = max(rough, key=lambda peak: np.nan_to_num(peak.value, nan=-np.inf))
         if count > 1:
             (peak,), plausible = self._profile(peak, plausible, _NEGLIGIBLE, True)
             peak = peak._replace(problem=self._only(peak.problem, plausible))
-        return self._polish(peak, self.exact) if count > 1 or (self.exact and model.subject_effects) else peak
+        return self.polish(peak, self.exact) if count > 1 or (self.exact and model.subject_effects) else peak
 
     def _explore(self, problem: Problem) -> list[np.ndarray]:
         """The best distinct maxima without subject effects."""
@@ -147,7 +144,7 @@ class Search:
         )
         return [moved], candidates[heights >= heights.max() - margin]
 
-    def _polish(self, peak: Peak, exact: bool) -> Peak:
+    def polish(self, peak: Peak, exact: bool) -> Peak:
         """Place the rule and climb in turn, until a freshly placed rule leaves nothing to gain."""
         position, problem, effects = peak.position, peak.problem, self.integrator.model.subject_effects
         final, enough = (min(_EXACT, 0.5 / self.series.subjects), 0.02) if exact else (ROUGH, 0.5)
@@ -184,31 +181,4 @@ def unresolved_reason(placement: Placement) -> str:
     count = placement.unresolved
     return (
         f"The integral over the effects of {count:,} subjects did not reach its tolerance." if count else ""
-    )
-
-
-def find_peak(series: Series) -> tuple[Search, Peak]:
-    """For a regression, the grid of errors is refined until a finer one agrees with it."""
-    given, search = series.layout.specification, Search.of(series)
-    peak = search.run()
-    if given.model == "hmm":
-        return search, peak
-    # A posterior is only shifted by an error that hardly depends on the parameters.
-    allowed = 0.1 if search.exact else 0.1 + series.subjects / 1000
-    most = _MAX_PAIRED_POINTS if (given.model, given.order) == ("ar_error", 2) else GRID_POINTS[-2]
-    for points in GRID_POINTS[1:]:
-        finer = Search.of(
-            dataclasses.replace(series, layout=dataclasses.replace(series.layout, points=points))
-        )
-        anchor = search.anchor(peak.problem, peak.position, peak.candidate)
-        error = abs(
-            np.subtract(*(one.integrator.logliks(anchor, peak.problem.rule).sum() for one in (search, finer)))
-        )
-        if error < allowed:
-            return search, peak
-        if points > most:
-            break
-        search, peak = finer, finer._polish(peak, finer.exact)
-    return search, peak._replace(
-        reason=f"The integral over the errors is off by {error:.2g} on the finest grid."
     )

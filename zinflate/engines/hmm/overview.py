@@ -73,6 +73,6 @@ def _state_means(subjects: Subjects, rule: Rule) -> pd.DataFrame:
         counts = mean_count(levels)
         found = summarised(counts[1:]) | ({} if estimate.posterior else {"estimate": counts[0]})
     else:
-        found = summarised(mean_count(subjects.levels + covariates @ parts["mean"][:, 0]).mean(2))
+        found = summarised(mean_count(np.median(subjects.levels, 2) + covariates @ parts["mean"][:, 0]))
     share = average(smoothed.swapaxes(0, 1))
     return pd.DataFrame({"state": np.arange(len(share)), "share": share, **found})

@@ -105,6 +105,8 @@ class Specification:
             )
         if self.prior == "paper" and (self.method != "bayes" or self.states != 2):
             raise InputError('prior="paper" is for two states and method="bayes".')
+        if self.prior == "paper" and self.subject_effects and isinstance(self.change_point, str | tuple):
+            raise InputError('prior="paper" with subject effects needs a known change_point.')
 
     @property
     def distribution(self) -> Distribution:
