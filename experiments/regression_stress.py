@@ -83,11 +83,13 @@ def outcome(seed: int) -> str:
     if not fit.converged:
         return "NOT CONVERGED"
     assert np.isfinite(fit.predict().estimate).all()
+    if set(fit.flags) - {"aliased", "dropped_rows"}:
+        return "flagged boundary"
     gain = wider_search(fit, 4 if fit.integration else 60) - fit.loglik
     if gain > (0.05 if fit.integration else 0.002):
         print(f"seed {seed}: a wider search gains {gain:.3f}")
         return "IMPROVED"
-    return "flagged boundary" if fit.flags else "converged"
+    return "converged"
 
 
 if __name__ == "__main__":

@@ -39,7 +39,7 @@ def bent_rule(count: int) -> np.ndarray:
 
 def fitted_shape(moments: Array) -> Shape:
     """The shape that matches the integrand's moments of order 0 to 3, which lie along the first axis."""
-    mean, square, cube = moments[1:] / moments[0]
+    mean, square, cube = moments[1:] / jnp.maximum(moments[0], 1e-300)
     scale = jnp.sqrt(jnp.maximum(square - mean * mean, 0.1))
     skewness = (cube - 3 * mean * square + 2 * mean**3) / scale**3
     return Shape(mean, scale, jnp.clip(_SKEW_PER_SKEWNESS * skewness, -_MOST_SKEW, _MOST_SKEW))

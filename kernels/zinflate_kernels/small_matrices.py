@@ -47,3 +47,11 @@ def transposed_times(lower: Array, vector: Sequence[Array] | Array) -> list[Arra
         sum((lower[k, j] * vector[k] for k in range(j + 1, size)), lower[j, j] * vector[j])
         for j in range(size)
     ]
+
+
+def lower_solve(lower: Array, vector: Sequence[Array] | Array) -> list[Array]:
+    """The x with `lower @ x = vector`."""
+    found: list[Array] = []
+    for j in range(len(lower)):
+        found.append((vector[j] - sum(lower[j, k] * found[k] for k in range(j))) / lower[j, j])
+    return found

@@ -115,6 +115,8 @@ def test_a_variance_of_zero_has_no_interval():
 
 def test_a_fit_that_did_not_converge_never_looks_as_if_it_had(monkeypatch, tmp_path):
     monkeypatch.setattr(search, "_RACE_EVALUATIONS", 1)
+    monkeypatch.setattr(search.Search, "_in_doubt", lambda *_: False)
+    monkeypatch.setattr(search.Peak, "flat", lambda peak, *_: np.zeros(peak.position.size, bool))
     monkeypatch.setattr(search.Search, "_patience", 1)
     monkeypatch.setattr(search, "_contenders", lambda peaks, margin: peaks[:1])
     fit = zi.fit("alcohol ~ arm", TOTALS, zero="inflated")

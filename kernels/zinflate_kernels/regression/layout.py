@@ -84,6 +84,10 @@ class Layout:
         return self.segments[-1].slots[-1].parameters.stop
 
     @property
+    def mixture(self) -> bool:
+        return self.distribution.zero == "inflated"
+
+    @property
     def outer_effects(self) -> int:
         """How many effects the first of two segments reads. It needs nodes on those axes alone."""
         return len(self.segments[0].effects) if len(self.segments) > 1 else 0

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import block_diag
@@ -16,21 +17,37 @@ from zinflate_kernels.loops import sum_over_range, sum_over_slices
 from zinflate_kernels.newton import Expansion
 from zinflate_kernels.regression import tiles
 from zinflate_kernels.regression.layout import Layout, Segment, Tables, row_loglik, weighted_cross_products
-from zinflate_kernels.regression.modes import Curvature, Mode, find_mode
+from zinflate_kernels.regression.modes import Curvature, Mode, find_mode, leading_modes
 from zinflate_kernels.skewed_nodes import Shape, fitted_shape
 from zinflate_kernels.small_matrices import lower_times, transposed_times
-from zinflate_kernels.special import log
+from zinflate_kernels.special import log, shares
 from zinflate_kernels.taylor import value_of
 
 
 class Integral(NamedTuple):
-    """Each subject's log-likelihood (lanes,), and the weights (tiles, outer, inner, lanes) behind it."""
+    """Each subject's log-likelihood (lanes,), and the weights (tiles, outer, inner, lanes) behind it.
+
+    Each of `modes` has a rule of its own, with a shape along the second axis of `shapes`. `centres` are
+    where each start's search ended.
+    """
 
     loglik: Array
-    mode: Mode
-    shape: Shape
+    centres: Array
+    modes: tuple[Mode, ...]
+    shapes: Shape
     weights: Array
     total: Array
+
+
+class Nodes(NamedTuple):
+    """One tile of the rule around mode number `owner`: its nodes in units of that mode's spread and as
+    standard scores, and the log and the factor that weight the integrand there."""
+
+    owner: Array
+    x: Sequence[Array]
+    z: list[Array]
+    log_weight: Array
+    factor: Array
 
 
 def _sum_depth(values: Array) -> Array:
@@ -47,41 +64,41 @@ class Block:
     root: Array
     rungs: Array
 
-    def integrate(self, guess: Array, weights: Array) -> Integral:
-        """`guess` (effects, lanes) starts the search for the modes; `weights` is space to write in."""
-        mode = find_mode(self._curvature, guess)
+    def integrate(self, guesses: Array, weights: Array) -> Integral:
+        """`guesses` (effects, starts, lanes) start the search for the modes; `weights` is space to write in."""
+        found, sweeps = find_mode(self._curvature, guesses), 2 + (self.rungs.max() > 2)
+        modes = leading_modes(found)
 
-        def sweep(
-            final: Array, state: tuple[Shape, Shape, Array, Array]
-        ) -> tuple[Shape, Shape, Array, Array]:
-            _, shape, weights, _ = state
-            rungs = self.rungs * final
+        def sweep(turn: Array, state: tuple[Shape, Shape, Array, Array]) -> tuple[Shape, Shape, Array, Array]:
+            _, shapes, weights, _ = state
+            rungs = jnp.where(turn == sweeps - 1, self.rungs, jnp.minimum(self.rungs, 2 * turn))
 
             def add_tile(index: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
-                x, z, log_weight, jacobian = self._nodes(mode, shape, rungs, index)
-                joint = self._joint(z) + log_weight - mode.height
+                nodes = self._nodes(modes, shapes, rungs, index)
+                joint = self._joint(nodes.z) + nodes.log_weight - modes[0].height
                 # Far nodes can overflow, and there the integrand is nothing.
-                weight = jnp.where(joint < jnp.inf, jnp.exp(joint) * jacobian, 0.0)
-                powers = jnp.stack([jnp.broadcast_to(node, weight.shape) for node in x])
+                weight = jnp.where(joint < jnp.inf, jnp.exp(joint) * nodes.factor, 0.0)
+                powers = jnp.stack([jnp.broadcast_to(node, weight.shape) for node in nodes.x])
                 moments = jnp.stack([weight * powers**order for order in range(4)]).sum((2, 3))
-                return sums[0].at[index].set(weight), sums[1] + moments
+                owned = jnp.arange(len(modes))[:, None] == nodes.owner
+                return sums[0].at[index].set(weight), sums[1] + owned * moments[:, :, None]
 
-            sums = weights, jnp.zeros((4, *guess.shape))
-            weights, moments = lax.fori_loop(0, self._tile_count(rungs), add_tile, sums)
-            return shape, fitted_shape(moments), weights, moments[0, 0]
+            sums = weights, jnp.zeros((4, *shapes.shift.shape))
+            weights, moments = lax.fori_loop(0, self._tile_count(modes, rungs), add_tile, sums)
+            return shapes, fitted_shape(moments), weights, moments[0, 0].sum(0)
 
-        # A first sweep of the coarsest rule finds the shape for the second.
-        plain = Shape(jnp.zeros_like(guess), jnp.ones_like(guess), jnp.zeros_like(guess))
-        shape, _, weights, total = lax.fori_loop(0, 2, sweep, (plain, plain, weights, mode.height))
-        volume = jnp.diagonal(mode.spread).prod(-1)
-        return Integral(mode.height + log(total * volume), mode, shape, weights, total)
+        # A sweep of a coarse rule finds the shape for the next. Hard integrands get one more.
+        level = jnp.zeros((len(guesses), len(modes), guesses.shape[-1]))
+        plain = Shape(level, level + 1, level)
+        shapes, _, weights, total = lax.fori_loop(0, sweeps, sweep, (plain, plain, weights, modes[0].height))
+        return Integral(modes[0].height + log(total), found.centre, modes, shapes, weights, total)
 
     def expand(self, integral: Integral) -> tuple[Expansion, Array]:
         """The block's expansion, with half of its Hessian, and the summed outer products of its scores."""
         size, lanes = self.layout.size, integral.total.size
 
         def tile_terms(index: Array) -> tuple[Array, Array]:
-            _, z, _, _ = self._nodes(integral.mode, integral.shape, self.rungs, index)
+            z = self._nodes(integral.modes, integral.shapes, self.rungs, index).z
             weight = integral.weights[index] / integral.total
             scores, curvatures = zip(
                 *(self._complete(s, z, weight) for s in self.layout.segments), strict=True
@@ -93,25 +110,36 @@ class Block:
             return weighted.sum((1, 2)), block_diag(*curvatures) + outer / 2
 
         score, hessian = sum_over_range(
-            0, self._tile_count(self.rungs), tile_terms, (jnp.zeros((size, lanes)), jnp.zeros((size, size)))
+            0,
+            self._tile_count(integral.modes, self.rungs),
+            tile_terms,
+            (jnp.zeros((size, lanes)), jnp.zeros((size, size))),
         )
         products = score @ score.T
         return Expansion(integral.loglik.sum(), score.sum(1), hessian - products / 2), products
 
-    def _tile_count(self, rungs: Array) -> Array:
-        return tiles.tile_count(self.layout, tiles.node_counts(rungs))
+    def _tile_count(self, modes: tuple[Mode, ...], rungs: Array) -> Array:
+        rules = 1 + sum((mode.height > -jnp.inf).any() for mode in modes[1:])
+        return rules * tiles.tile_count(self.layout, tiles.node_counts(rungs))
 
-    def _nodes(
-        self, mode: Mode, shape: Shape, rungs: Array, index: Array
-    ) -> tuple[Any, list[Array], Any, Any]:
-        """One tile's nodes in units of the mode's spread and as standard scores; log weights; Jacobian."""
+    def _nodes(self, modes: tuple[Mode, ...], shapes: Shape, rungs: Array, index: Array) -> Nodes:
+        owner, index = jnp.divmod(index, self._tile_count(modes[:1], rungs))
+        mode = jax.tree.map(lambda first, last: jnp.where(owner == 0, first, last), modes[0], modes[-1])
+        axes = map(
+            Shape._make,
+            zip(*(jnp.where(owner == 0, field[:, 0], field[:, -1]) for field in shapes), strict=True),
+        )
         rules = tiles.tile(self.layout, rungs, index)
-        shapes = map(Shape._make, zip(*shape, strict=True))
         x, jacobians = zip(
-            *(axis.place(*rule[:3]) for axis, rule in zip(shapes, rules, strict=True)), strict=True
+            *(axis.place(*rule[:3]) for axis, rule in zip(axes, rules, strict=True)), strict=True
         )
         z = [mode.centre[j] + offset for j, offset in enumerate(lower_times(mode.spread, x))]
-        return x, z, sum(rule[3] for rule in rules), math.prod(jacobians)
+        factor = math.prod(jacobians) * mode.volume
+        if len(modes) > 1:
+            # Two modes divide the integrand between them as their normal approximations do.
+            first, second = (each.height - each.distance(z) / 2 for each in modes)
+            factor *= jnp.where(owner == 0, *shares(first - second))
+        return Nodes(owner, x, z, jnp.asarray(sum(rule[3] for rule in rules)), factor)
 
     def _joint(self, z: Sequence[Array]) -> Array:
         """The log integrand at nodes."""
@@ -134,8 +162,8 @@ class Block:
         return sum_over_slices(rows, bounds[self.index], bounds[self.index + 1], term, zeros)
 
     def _curvature(self, z: Array) -> Curvature:
-        """The log integrand at one point for each subject, with its derivatives by z."""
-        size, lanes = z.shape
+        """The log integrand at points (effects, starts, lanes), with its derivatives by z."""
+        size, *lanes = z.shape
         effects, owners = lower_times(self.root, z), self.layout.effects
         value, gradient = -(z * z).sum(0) / 2, [jnp.zeros(lanes)] * size
         hessian = [[jnp.zeros(lanes)] * size for _ in range(size)]
@@ -149,10 +177,14 @@ class Block:
                 slope = {j: strip[channel] for j, channel in segment.effects.items()}
                 first = [rows.slope(owners[j]) * slope[j] for j in slope]
                 second = [rows.curvature(owners[j], owners[k]) * slope[j] * slope[k] for j, k in pairs]
-                return jnp.stack([value_of(rows), *first, *second]).sum(1)
+                return (
+                    jnp.stack(jnp.broadcast_arrays(value_of(rows), *first, *second))
+                    .sum(-2)
+                    .reshape(1 + len(first + second), -1, lanes[-1])
+                )
 
             totals = iter(
-                self._over_strips(segment, sums, jnp.zeros((1 + len(segment.effects) + len(pairs), lanes)))
+                self._over_strips(segment, sums, jnp.zeros((1 + len(segment.effects) + len(pairs), *lanes)))
             )
             value += next(totals)
             for j in segment.effects:
@@ -164,7 +196,9 @@ class Block:
             [jnp.stack(transposed_times(self.root, column)) for column in zip(*half, strict=True)]
         )
         return Curvature(
-            value, jnp.stack(transposed_times(self.root, gradient)) - z, jnp.eye(size)[..., None] - inner
+            value,
+            jnp.stack(transposed_times(self.root, gradient)) - z,
+            jnp.eye(size)[..., None, None] - inner,
         )
 
     def _complete(self, segment: Segment, z: Sequence[Array], weight: Array) -> tuple[Array, Array]:

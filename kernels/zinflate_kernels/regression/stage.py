@@ -14,6 +14,7 @@ from zinflate_kernels.newton import Expansion, Maximum, maximise
 from zinflate_kernels.regression import independent, tiles
 from zinflate_kernels.regression.layout import Layout, Tables, row_loglik
 from zinflate_kernels.regression.mixed import Block
+from zinflate_kernels.regression.modes import first_guesses
 
 
 class Task(NamedTuple):
@@ -42,7 +43,7 @@ class Capacity(NamedTuple):
 
 class Subjects(NamedTuple):
     """The summed outer products of the subjects' scores; and with random effects each subject's
-    log-likelihood (blocks, lanes) and mode (blocks, effects, lanes)."""
+    log-likelihood (blocks, lanes) and modes (blocks, effects, starts, lanes)."""
 
     score_products: Array
     loglik: Array
@@ -51,9 +52,9 @@ class Subjects(NamedTuple):
 
 def no_subjects(layout: Layout, capacity: Capacity, tables: Tables, size: int) -> Subjects:
     blocks, lanes = capacity.blocks, tables.rows[0].shape[-1]
-    return Subjects(
-        jnp.zeros((size, size)), jnp.zeros((blocks, lanes)), jnp.zeros((blocks, len(layout.effects), lanes))
-    )
+    guesses = first_guesses(len(layout.effects), layout.mixture)
+    modes = jnp.broadcast_to(guesses, (blocks, *guesses.shape[:2], lanes))
+    return Subjects(jnp.zeros((size, size)), jnp.zeros((blocks, lanes)), modes)
 
 
 def expand(
@@ -78,11 +79,13 @@ def expand(
         block = Block(layout, tables, task.first_block + index, own, layout.root(own), task.rungs)
         integral = block.integrate(modes[index], weights)
         add = operator.add if places is None else partial(_add_at, places[index])
-        loglik, modes = loglik.at[index].set(integral.loglik), modes.at[index].set(integral.mode.centre)
+        loglik, modes = loglik.at[index].set(integral.loglik), modes.at[index].set(integral.centres)
         return jax.tree.map(add, totals, block.expand(integral)), loglik, modes, integral.weights
 
     if layout.effects:
-        weights = jnp.zeros((capacity.tiles, *tiles.tile_shape(layout), loglik.shape[-1]))
+        weights = jnp.zeros(
+            ((1 + layout.mixture) * capacity.tiles, *tiles.tile_shape(layout), loglik.shape[-1])
+        )
         (total, products), loglik, modes, _ = lax.fori_loop(
             0, task.block_count, add_block, (nothing, loglik, modes, weights)
         )

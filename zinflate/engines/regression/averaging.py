@@ -16,7 +16,7 @@ from zinflate_kernels.regression.averages import Cases, Rule
 _TILE = 32
 _RADIUS = 4.8
 _MOST_NODES = 30_000
-# Past this many rows, near-equal predictors share one integral and are corrected by its slope.
+# Past this many rows, near-equal predictors share one integral, corrected by its slope.
 _MANY_ROWS, _GRID = 20_000, 1 / 128
 
 
@@ -110,7 +110,7 @@ def evaluate(terms: Terms, cases: Cases, names: tuple[str, ...], slopes: bool) -
         return device.map_rows(averages.average, (distribution, names, slopes), _rule((), ()), cases, 4096)
     stacked = np.vstack([cases.centre, cases.spread.reshape(-1, rows), cases.trials, cases.y])
     codes, unique = _distinct(stacked)
-    if rounded := unique.shape[1] > _MANY_ROWS:
+    if rounded := unique.shape[1] > _MANY_ROWS and not slopes:
         codes, unique = _distinct(np.round(stacked / _GRID) * _GRID)
     shared = Cases._make((unique[:parts], unique[parts:-2].reshape(parts, axes, -1), unique[-2], unique[-1]))
     static = distribution, names, slopes or rounded

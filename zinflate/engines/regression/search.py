@@ -27,6 +27,8 @@ MANY_SUBJECTS = 10_000
 _RACE_EVALUATIONS = 40
 _SAME_PEAK = 0.01
 _CONTENDERS = 4
+_WAVE, _MOST_WAVES = 24, 3
+_WEAK_CURVATURE = 3.0
 
 
 class Pull(NamedTuple):
@@ -110,14 +112,21 @@ class Search:
     def run(self) -> Stages[Optimum]:
         first = self.starts.first()
         peaks = yield from self._race(first, 0)
-        tried = len(first)
-        if len(_distinct(peaks)) > 1 or any(peak.status != Status.CONVERGED for peak in peaks):
-            wider = self.starts.scattered((24 if len(first) > 1 else 4) // (3 if self.scaling.random else 1))
-            peaks += yield from self._race(wider, 0)
-            tried += len(wider)
-        for level in range(1, self.level_count):
-            # A subsample ranks the peaks only roughly.
-            peaks = yield from self._race([peak.position for peak in _contenders(peaks, 15.0)], level)
+        tried, inflated = len(first), self.starts.mixture
+        for level in range(self.level_count):
+            if level:
+                # A subsample ranks the peaks only roughly.
+                peaks = yield from self._race([peak.position for peak in _contenders(peaks, 15.0)], level)
+            for _ in range(_MOST_WAVES if level <= inflated else 0):
+                if not self._in_doubt(peaks, inflated):
+                    break
+                wider = self.starts.scattered(
+                    _WAVE // (1 if inflated else 6) // (4 if self.scaling.random else 1)
+                )
+                before, tried = _distinct(peaks)[0].value, tried + len(wider)
+                peaks += yield from self._race(wider, level)
+                if _distinct(peaks)[0].value < before + _SAME_PEAK:
+                    break
         leader, *others = _contenders(peaks, 3.0 if self.axes else 0.5)
         best = yield from self._settle(leader)
         flat = best.peak.axes[1][:, best.peak.flat(self.scaling)]
@@ -128,9 +137,17 @@ class Search:
         if retries:
             rival = _distinct((yield [Climb(start, best.peak.rungs, FINE) for start in retries]))[0]
             if rival.value > best.peak.value + 1e-4 + best.loglik_error:
-                best = yield from self._settle(rival)
+                settled = yield from self._settle(rival)
+                best = settled if settled.peak.value > best.peak.value else best
         rivals = [p.value - leader.value for p in _distinct(peaks)[1:] if p.status == Status.CONVERGED]
         return dataclasses.replace(best, starts=tried, rivals=tuple(rivals))
+
+    def _in_doubt(self, peaks: list[Peak], inflated: bool) -> bool:
+        """Starts that disagree call for more, and so does a weakly determined mixture, which has many peaks."""
+        best, *others = _distinct(peaks)
+        rivals = [peak for peak in others if peak.status == Status.CONVERGED]
+        weak = inflated and not self.scaling.random and best.axes[0][0] < _WEAK_CURVATURE
+        return bool(rivals) or weak or best.status != Status.CONVERGED
 
     def _race(self, starts: list[np.ndarray], level: int) -> Stages[list[Peak]]:
         # With one contender left and no rule to refine, this climb can be the last.
@@ -166,23 +183,32 @@ class Search:
         """At one position, add nodes axis by axis until more of them change nothing that matters."""
         many = self.scaling.random[0].count > MANY_SUBJECTS
         errors, shifts, accurate = np.zeros(self.axes), np.zeros(self.axes), True
-        for axis in range(self.axes):
-            while True:
-                rungs = tuple(rung + (index == axis) for index, rung in enumerate(peak.rungs))
-                if not self.allows(rungs):
-                    accurate = False
-                    break
-                (finer,) = yield [Climb(peak.position, rungs, 0.0, 1)]
-                errors[axis], shifts[axis] = (
-                    abs(finer.value - peak.value),
-                    peak.shift(finer.gradient - peak.gradient),
-                )
-                # The change from one rule to the next can understate the error, hence the margin.
-                share = 0.5 / self.axes
-                if (many or errors[axis] < share * LOGLIK_ACCURACY) and shifts[axis] < share * SHIFT_ACCURACY:
-                    break
-                peak = finer
+        # More nodes on one axis can uncover an error on another, so all must pass at one rule.
+        axis, passed = 0, 0
+        while passed < self.axes:
+            rungs = tuple(rung + (index == axis) for index, rung in enumerate(peak.rungs))
+            if not self.allows(rungs):
+                accurate = False
+                break
+            (finer,) = yield [Climb(peak.position, rungs, 0.0, 1)]
+            errors[axis], shifts[axis] = _change(peak, finer), peak.shift(finer.gradient - peak.gradient)
+            # The change from one rule to the next can understate the error, hence the margin.
+            share = 0.5 / self.axes
+            if (many or errors[axis] < share * LOGLIK_ACCURACY) and shifts[axis] < share * SHIFT_ACCURACY:
+                axis, passed = (axis + 1) % self.axes, passed + 1
+            else:
+                # An integrand with one mode has no such surprises.
+                peak, passed = finer, 0 if self.starts.mixture else passed
         return Optimum(peak, float(errors.sum()), float(shifts.sum()), accurate)
+
+
+def _change(peak: Peak, finer: Peak) -> float:
+    """How much the log-likelihood changed, unless the subjects' changes cancelled by luck."""
+    if peak.subject_values is None or finer.subject_values is None:
+        return abs(finer.value - peak.value)
+    return max(
+        abs(finer.value - peak.value), float(np.linalg.norm(finer.subject_values - peak.subject_values))
+    )
 
 
 def _stepped(peak: Peak) -> np.ndarray:

@@ -12,9 +12,10 @@ _FIRST_SD = 0.8
 class Starts:
     def __init__(self, sample: Sample, scaling: Scaling, seed: int):
         self._scaling, self._rng = scaling, np.random.default_rng(seed)
-        self._distribution = distribution = sample.terms.model.distribution
+        distribution = sample.terms.model.distribution
+        self._class_parts, self.mixture = distribution.class_parts, distribution.zero == "inflated"
         y, trials = sample.y, sample.covariates.trials
-        self._levels = {part: whitening.columns.mean(axis=1) for part, whitening in scaling.fixed.items()}
+        levels = {part: whitening.columns.mean(axis=1) for part, whitening in scaling.fixed.items()}
         self.usual = np.zeros(scaling.size)
         link = logit((y + 0.5) / (trials + 1)) if distribution.bounded else np.log(y + 0.5)
         link = link - sample.covariates.offsets.get("mean", 0.0)
@@ -27,8 +28,8 @@ class Starts:
             at_end, where = y == (0 if part == "zero" else trials), scaling.coefficients[part]
             share = (at_end.sum() + 0.5) / (len(y) + 1)
             self._class_slopes[where] = self._fitted(part, at_end - share) / max(share * (1 - share), 0.1)
-            level = logit(share / 2 if distribution.zero == "inflated" else share)
-            self.usual[where] = level * self._levels[part] + self._class_slopes[where] / 2
+            level = logit(share / 2 if self.mixture else share)
+            self.usual[where] = level * levels[part] + self._class_slopes[where] / 2
             if part in sample.covariates.offsets:
                 self.usual[where] -= self._fitted(part, sample.covariates.offsets[part])
         for root in scaling.roots:
@@ -36,7 +37,7 @@ class Starts:
 
     def first(self) -> list[np.ndarray]:
         """The usual start. Inflated likelihoods have several peaks, so they get steep and reversed ones too."""
-        if self._distribution.zero != "inflated":
+        if not self.mixture:
             return [self.usual]
         slopes = (0.0, 3.0, -2.0) if self._class_slopes.any() else (0.0,)
         return [self.usual + slope * self._class_slopes for slope in slopes] + self.scattered(2)
@@ -46,7 +47,7 @@ class Starts:
         scaling, found = self._scaling, []
         for index in range(count):
             spread = np.full(scaling.size, 0.4)
-            for part in self._distribution.class_parts:
+            for part in self._class_parts:
                 where = scaling.coefficients[part]
                 spread[where] = (2.0, 5.0, 12.0)[index % 3] / np.sqrt(max(len(where), 1))
             # A rare level's column is large, and a full step would strand it on a plateau.
