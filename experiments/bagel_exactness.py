@@ -128,7 +128,7 @@ def geweke(iterations, continuous=False):
     shapes = np.full(3, 8.0), np.array([5.0, 4.0, 3.0])
     prior = model.Prior(1.3, *shapes, np.array([2.0, 3.0]), 0.3, np.array([8.0, 6.0]), True)
     data, gaps = tiny_data(people, 3, prior, continuous), 1 if continuous else 2
-    tuning = model.Tuning(np.log(0.25), np.array([90.0] * 3 + [60.0] * gaps + [240.0]))
+    tuning = model.Tuning(np.log(0.25), np.array([90.0] * 3 + [60.0] * gaps + [240.0, 120.0]))
     state = step.start(data, count, gaps)._replace(tuning=tuning)
     draws = pd.DataFrame(run(geweke_step, state, data, iterations))[200:]
     direct = prior_draws(prior, people, count, continuous, 200_000)

@@ -51,7 +51,7 @@ class Edge(NamedTuple):
 def prepare(data: Data, slot: Array, grams: Array, precision: Array) -> Edge:
     count, covariates, width = len(grams), data.covariates, data.width
     own = grams[:, :covariates, :covariates] + jnp.diag(precision[:covariates] / TYPICAL_INFORMATION)
-    shifts = jax.scipy.linalg.cho_solve((gaussian.factor(own), True), grams[:, :covariates])
+    shifts = gaussian.each(jnp.linalg.inv, own) @ grams[:, :covariates]
     identity = jnp.broadcast_to(jnp.eye(width), (count, width, width))
 
     def for_drug(drug: Array) -> Edge:

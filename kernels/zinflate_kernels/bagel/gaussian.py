@@ -1,12 +1,30 @@
-"""Normal laws given by the Cholesky factor of their precision, batched over leading axes."""
+"""Normal laws given by the Cholesky factor of their precision: one, or a batch along a first axis."""
+
+from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 
+def each(function: Callable[..., Array], matrices: Array, *others: Array) -> Array:
+    """`function` of one matrix, or of each in a batch.
+
+    On a CPU a batched LAPACK call waits for XLA's thread pool from inside it, so two chains side by side can
+    wait for each other for ever. A loop cannot.
+    """
+    if matrices.ndim == 2:
+        return function(matrices, *others)
+
+    def in_turn(*batches: Array) -> Array:
+        return jax.lax.map(lambda arguments: function(*arguments), batches)
+
+    return jax.lax.platform_dependent(matrices, *others, cpu=in_turn, default=jax.vmap(function))
+
+
 def factor(precision: Array) -> Array:
-    return jax.lax.linalg.cholesky(precision, symmetrize_input=False)
+    return each(partial(jax.lax.linalg.cholesky, symmetrize_input=False), precision)
 
 
 def factor_live(information: Array, prior_precision: Array, live: Array) -> Array:
@@ -16,9 +34,7 @@ def factor_live(information: Array, prior_precision: Array, live: Array) -> Arra
 
 
 def solve(root: Array, values: Array, transpose: bool = False) -> Array:
-    return jax.lax.linalg.triangular_solve(
-        root, values[..., None], left_side=True, lower=True, transpose_a=transpose
-    )[..., 0]
+    return each(partial(jax.scipy.linalg.solve_triangular, lower=True, trans=int(transpose)), root, values)
 
 
 def log_determinant(root: Array) -> Array:

@@ -16,6 +16,8 @@ from zinflate_kernels.bagel.normal import FAR
 # A continuous outcome, in standard deviations, is an interval this far to each side of its value. The
 # interval's mass is then proportional to the density, and every step serves both kinds of outcome.
 HALF_WIDTH = 1e-5
+# The spline's place among the three groups of coefficients.
+SPLINE = 2
 
 
 class Prior(NamedTuple):
@@ -53,24 +55,14 @@ class Data:
         return jnp.concatenate([always, jnp.repeat(edges, self.width, axis=-1)], axis=-1)
 
     def bounds(self, log_gaps: Array) -> tuple[Array, Array]:
-        """The interval (Q, N) of each latent score. A continuous outcome's one "gap" is 1 / sigma."""
-        if self.continuous:
-            missing, scale = jnp.isnan(self.scores), jnp.exp(log_gaps[0])
-            values = jnp.nan_to_num(self.scores)
-            lower, upper = scale * (values - HALF_WIDTH), scale * (values + HALF_WIDTH)
-            return jnp.where(missing, -FAR, lower), jnp.where(missing, FAR, upper)
-        lower, upper = jnp.full_like(self.scores, -FAR), jnp.full_like(self.scores, FAR)
-        for category, threshold in enumerate(thresholds(log_gaps)):
-            upper = jnp.where(self.scores == category, threshold, upper)
-            lower = jnp.where(self.scores == category + 1, threshold, lower)
-        return lower, upper
+        return bounds(self.scores, log_gaps, self.continuous)
 
 
 class Tuning(NamedTuple):
     """Learnt in the warm-up and then frozen."""
 
     log_step: Array
-    information: Array  # of each item's loadings, each log gap and the common scale
+    information: Array  # of each item's loadings, each log gap and the two scales
 
 
 class State(NamedTuple):
@@ -88,6 +80,20 @@ class State(NamedTuple):
 
 def thresholds(log_gaps: Array) -> Array:
     return jnp.concatenate([jnp.zeros(1), jnp.cumsum(jnp.exp(log_gaps))])
+
+
+def bounds(scores: Array, log_gaps: Array, continuous: bool) -> tuple[Array, Array]:
+    """The interval (Q, N) of each latent score. A continuous outcome's one "gap" is 1 / sigma."""
+    if continuous:
+        missing, scale = jnp.isnan(scores), jnp.exp(log_gaps[0])
+        values = jnp.nan_to_num(scores)
+        lower, upper = scale * (values - HALF_WIDTH), scale * (values + HALF_WIDTH)
+        return jnp.where(missing, -FAR, lower), jnp.where(missing, FAR, upper)
+    lower, upper = jnp.full_like(scores, -FAR), jnp.full_like(scores, FAR)
+    for category, threshold in enumerate(thresholds(log_gaps)):
+        upper = jnp.where(scores == category, threshold, upper)
+        lower = jnp.where(scores == category + 1, threshold, lower)
+    return lower, upper
 
 
 def unit_rows(loadings: Array) -> Array:

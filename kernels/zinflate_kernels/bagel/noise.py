@@ -2,7 +2,8 @@
 
 Written as loadings times independent normal factors, the shared noise leaves the items independent, so the
 likelihood is a product of interval masses. The factors move along with the parameters, which they would
-otherwise hold back. So does one common scale of the thresholds, the coefficients and their priors' spreads.
+otherwise hold back. So do two scales that Gibbs steps change only slowly: one common to the thresholds, the
+coefficients and their priors' spreads, and one of the spline's coefficients and their spread.
 """
 
 import jax
@@ -11,9 +12,9 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from numpyro.infer.util import ParamInfo
 
-from zinflate_kernels.bagel import gaussian, normal
+from zinflate_kernels.bagel import gaussian, normal, slots
 from zinflate_kernels.bagel.chance import uniforms
-from zinflate_kernels.bagel.model import Data, State, Tuning, unit_rows
+from zinflate_kernels.bagel.model import SPLINE, Data, State, Tuning, unit_rows
 from zinflate_kernels.sampling.hamiltonian import transition
 
 # NUTS stops when the factors turn back, near a length of 3, which is too soon for the correlations.
@@ -41,43 +42,47 @@ def _log_prior(data: Data, loadings: Array, log_gaps: Array, log_variances: Arra
     return lengths + variances - jnp.sum((log_gaps / prior.gap_sd) ** 2) / 2
 
 
-def _information(data: Data, log_gaps: Array, mean: Array, cell: normal.Interval) -> Array:
-    """Given the factors: of each item's loadings, of each log gap and of the common scale."""
+def _information(data: Data, log_gaps: Array, mean: Array, bends: Array, cell: normal.Interval) -> Array:
+    """Given the factors: of each item's loadings, of each log gap and of the two scales."""
     by_lower, by_upper = cell.slopes
 
-    def squared_slopes(direction: Array, mean_change: Array) -> Array:
-        lower, upper = jax.jvp(data.bounds, (log_gaps,), (direction,))[1]
-        return jnp.sum(
-            (by_lower * (lower - mean_change * mean) + by_upper * (upper - mean_change * mean)) ** 2
-        )
+    def squared_slopes(direction: Array) -> Array:
+        common, spline = direction[-2:]
+        lower, upper = jax.jvp(data.bounds, (log_gaps,), (direction[:-2] + common,))[1]
+        change = common * mean + spline * bends
+        of_prior = 4 * data.prior.variance_shape.sum() * (common + spline) + 4 / data.prior.gap_sd**2
+        return jnp.sum((by_lower * (lower - change) + by_upper * (upper - change)) ** 2) + of_prior
 
-    directions = jnp.concatenate([jnp.eye(len(log_gaps)), jnp.ones((1, len(log_gaps)))])
-    scales = jax.lax.map(lambda pair: squared_slopes(*pair), (directions, jnp.eye(len(directions))[-1]))
-    of_priors = 4 * data.prior.variance_shape.sum() * jnp.eye(len(directions))[-1] + 4 / data.prior.gap_sd**2
-    return jnp.concatenate([cell.information.sum(axis=1) + 2 / LENGTH_SD**2, scales + of_priors])
+    of_scales = jax.lax.map(squared_slopes, jnp.eye(len(log_gaps) + 2))
+    return jnp.concatenate([cell.information.sum(axis=1) + 2 / LENGTH_SD**2, of_scales])
+
+
+def _draw_factors(loadings: Array, residual: Array, noise: Array) -> Array:
+    rows, identity = unit_rows(loadings), jnp.eye(loadings.shape[1])
+    spread = gaussian.solve(gaussian.factor(rows.T @ rows + identity), identity)
+    return spread.T @ (spread @ rows.T @ residual + noise)
 
 
 def update(key: Array, state: State, data: Data, mean: Array, gain: Array) -> tuple[State, Array]:
     """The state, and whether the move diverged. `mean` is (Q, N); the tuning moves by `gain`, from 0 to 1."""
     (items, visits), (uniform_key, move_key) = mean.shape, jax.random.split(key)
     noise, shares, jitter = uniforms(uniform_key, (items + 1, visits), mean.shape, (2,))
-    rows = unit_rows(state.loadings)
-    root = gaussian.factor(rows.T @ rows + jnp.eye(items + 1))
-    spread = jax.scipy.linalg.solve_triangular(root, jnp.eye(items + 1), lower=True)
-    factors = spread.T @ (spread @ rows.T @ (state.latent - mean) + normal.quantile(noise))
-    position, unravel = ravel_pytree((factors, state.loadings, state.log_gaps, jnp.zeros(())))
+    factors = _draw_factors(state.loadings, state.latent - mean, normal.quantile(noise))
+    bends = slots.means(data.design, state.coefficients * (data.group == SPLINE), state.labels[data.person])
+    position, unravel = ravel_pytree((factors, state.loadings, state.log_gaps, jnp.zeros(2)))
 
-    def standardised(position: Array) -> tuple[Array, Array, Array]:
-        factors, loadings, log_gaps, log_scale = unravel(position)
-        centre = jnp.exp(log_scale) * mean + unit_rows(loadings) @ factors
-        lower, upper = data.bounds(log_gaps + log_scale)
-        return lower - centre, upper - centre, centre
+    def unpack(position: Array) -> tuple[Array, Array, Array, Array, Array]:
+        """The factors, loadings and log gaps, each group of coefficients' log scale, and the latent centres."""
+        factors, loadings, log_gaps, (common, spline) = unravel(position)
+        centre = jnp.exp(common) * (mean + jnp.expm1(spline) * bends) + unit_rows(loadings) @ factors
+        return factors, loadings, log_gaps + common, common + spline * (jnp.arange(3) == SPLINE), centre
 
     @jax.jit
     def potential(position: Array) -> Array:
-        factors, loadings, log_gaps, log_scale = unravel(position)
-        prior = _log_prior(data, loadings, log_gaps + log_scale, jnp.log(state.variances) + 2 * log_scale)
-        return jnp.sum(factors**2) / 2 - normal.log_mass(*standardised(position)[:2]).sum() - prior
+        factors, loadings, log_gaps, log_scales, centre = unpack(position)
+        lower, upper = data.bounds(log_gaps)
+        prior = _log_prior(data, loadings, log_gaps, jnp.log(state.variances) + 2 * log_scales)
+        return jnp.sum(factors**2) / 2 - normal.log_mass(lower - centre, upper - centre).sum() - prior
 
     log_step, information = state.tuning
     lightness = LIGHTNESS / information
@@ -89,23 +94,22 @@ def update(key: Array, state: State, data: Data, mean: Array, gain: Array) -> tu
     leapfrogs = jnp.minimum(jnp.ceil(TRAJECTORY * (0.5 + jitter[1]) / step_size), MAX_LEAPFROGS).astype(int)
     move = transition(move_key, potential, point, step_size, inverse_mass, leapfrogs=leapfrogs)
 
-    _, loadings, log_gaps, log_scale = unravel(move.point.z)
-    log_gaps, scale = log_gaps + log_scale, jnp.exp(log_scale)
-    lower, upper, centre = standardised(move.point.z)
-    cell = normal.interval(lower, upper)
+    _, loadings, log_gaps, log_scales, centre = unpack(move.point.z)
+    (lower, upper), scales = data.bounds(log_gaps), jnp.exp(log_scales)
+    cell = normal.interval(lower - centre, upper - centre)
 
     def tuned() -> Tuning:
-        current = _information(data, log_gaps, scale * mean, cell)
+        current = _information(data, log_gaps, scales[0] * mean, scales[SPLINE] * bends, cell)
         return Tuning(
             log_step + gain * (move.acceptance - TARGET_ACCEPTANCE),
             information + gain * (current - information),
         )
 
     return state._replace(
-        coefficients=scale * state.coefficients,
+        coefficients=scales[data.group] * state.coefficients,
         log_gaps=log_gaps,
         loadings=loadings,
-        variances=scale**2 * state.variances,
+        variances=scales**2 * state.variances,
         latent=centre + cell.quantile(shares),
         tuning=jax.lax.cond(gain > 0, tuned, lambda: state.tuning),
     ), move.diverging

@@ -23,7 +23,7 @@ def start(data: Data, count: int, gaps: int) -> State:
     """Everyone in the first of `count` slots, with no effects and independent items."""
     items, visits = data.scores.shape
     observed = float(np.isfinite(data.scores).sum())
-    information = np.concatenate([np.full(items, observed / items), np.full(gaps + 1, observed)]) + 100
+    information = np.concatenate([np.full(items, observed / items), np.full(gaps + 2, observed)]) + 100
     return State(
         labels=np.zeros(len(data.present), int),
         edges=np.full((items, count, data.drugs), not data.prior.sparse),
@@ -85,7 +85,9 @@ def step(
         "labels": state.labels.astype(jnp.int8),
         "edges": state.edges.swapaxes(0, 1),
         "covariate_effects": coefficients[:, :, : data.covariates],
+        "iteration": iteration,
         "coefficients": coefficients,
+        "coefficients_iteration": iteration,
         "diverging": diverging,
     }
     return state, draw

@@ -1,0 +1,108 @@
+"""Run BAGEL's chains on a table's visits."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from zinflate.engines.bagel.agreement import disagreement
+from zinflate.engines.bagel.design import Layout, Visits
+from zinflate.engines.bagel.outcomes import thresholds
+from zinflate.engines.bagel.priors import Priors
+from zinflate.sampling import Posterior, Settings, run_chains
+from zinflate.sampling.diagnostics import Draws, Labels, columns
+from zinflate_kernels.bagel import step
+from zinflate_kernels.bagel.model import Data, State
+from zinflate_kernels.padding import padded_size
+
+SAMPLER = "Gibbs sampling with split-merge, edge and Hamiltonian moves"
+FIRST_SLOTS, MAX_SLOTS = 8, 64
+WARMUP, MIN_DRAWS, MAX_DRAWS, PATIENCE = 100, 250, 4_000, 500
+# Iterations between split-merge moves. With more than `WIDE` columns one move costs several iterations.
+WIDE, PERIODS, WIDE_PERIODS = 200, (1, 4, 25), (2, 10, 100)
+# Past this many scores an iteration takes long enough for short blocks.
+MANY_SCORES = 200_000
+
+
+def _rounded_up(size: int) -> int:
+    """To one of four sizes in each doubling, so that similar data share a compiled program."""
+    grain = padded_size(size, 64) // 8
+    return math.ceil(size / grain) * grain
+
+
+def arrays(layout: Layout, visits: Visits, priors: Priors, sparse: bool) -> Data:
+    size, people = _rounded_up(len(visits)), len(visits.subjects)
+    padding = size - len(visits)
+    return Data(
+        design=layout.design(visits, size),
+        scores=np.pad(visits.scores.T, [(0, 0), (0, padding)], constant_values=np.nan),
+        person=np.pad(visits.person, (0, padding), mode="edge"),
+        present=np.arange(_rounded_up(people)) < people,
+        group=layout.group,
+        prior=priors.arrays(sparse),
+        covariates=len(layout.covariates.names),
+        drugs=len(layout.drugs),
+        continuous=layout.outcomes.continuous,
+    )  # type: ignore[arg-type]
+
+
+def shared_draws(layout: Layout, draws: Draws) -> tuple[Draws, Labels]:
+    """The parameters that all clusters share, and their elements' names."""
+    if layout.outcomes.categories is None:
+        scale, names = {"sigma": np.exp(-draws["log_gaps"])}, {"sigma": ["sigma"]}
+    else:
+        cuts = zip(layout.outcomes.categories[1:], layout.outcomes.categories[2:], strict=False)
+        scale = {"thresholds": thresholds(draws["log_gaps"])[..., 1:]}
+        names = {"thresholds": [f"threshold[{low}|{high}]" for low, high in cuts]}
+    names["correlation"] = [f"correlation[{one}, {other}]" for one, other in combinations(layout.items, 2)]
+    names["prior_variances"] = ["variance[covariates]", "variance[modifiers]", "variance[spline]"]
+    names["edge_rate"] = ["edge_rate"]
+    return scale | {name: draws[name] for name in names if name in draws}, names
+
+
+def _enlarged(limit: int, states: list[State], _: int) -> list[State]:
+    """With more slots, if any chain has filled its own."""
+    count = states[0].edges.shape[1]
+    if count == limit or max(int(state.most_clusters) for state in states) < count:
+        return states
+    growth = [(0, 0), (0, min(max(FIRST_SLOTS, count // 2), limit - count)), (0, 0)]
+    grown: list[Any] = [(np.pad(state.edges, growth), np.pad(state.coefficients, growth)) for state in states]
+    return [
+        state._replace(edges=edges, coefficients=values)
+        for state, (edges, values) in zip(states, grown, strict=True)
+    ]
+
+
+def _with_shorter_steps(state: State) -> State:
+    log_step: Any = np.asarray(state.tuning.log_step) - 0.3
+    return state._replace(tuning=state.tuning._replace(log_step=log_step))
+
+
+def sample(
+    layout: Layout, visits: Visits, priors: Priors, sparse: bool, max_clusters: int | None, settings: Settings
+) -> Posterior:
+    data, limit = arrays(layout, visits, priors, sparse), max_clusters or MAX_SLOTS
+    settings = replace(settings, block=5 if data.scores.size > MANY_SCORES else 25, min_draws=MIN_DRAWS)
+    periods = WIDE_PERIODS if len(layout.group) > WIDE else PERIODS
+    schedule = step.Schedule._make(map(np.array, (settings.warmup, periods)))
+    gaps = 1 if layout.outcomes.categories is None else len(layout.outcomes.categories) - 2
+    posterior = run_chains(
+        step.step,
+        [step.start(data, min(FIRST_SLOTS, limit), gaps)] * settings.chains,
+        (data, schedule),
+        settings,
+        sampler=SAMPLER,
+        watch=lambda draws: columns(*shared_draws(layout, draws)),
+        check=partial(disagreement, layout, len(visits.subjects)),
+        between=partial(_enlarged, limit),
+        calm=_with_shorter_steps,
+        bulky=["coefficients", "coefficients_iteration"],
+        patience=None if settings.draws else PATIENCE,
+    )
+    if max_clusters is None and posterior.draws["clusters"].max() == MAX_SLOTS:
+        reason = f"The clusters reached the limit of {MAX_SLOTS}. {posterior.reason}"
+        return replace(posterior, reason=reason.strip())
+    return posterior

@@ -1,0 +1,113 @@
+"""A BAGEL model as the truth of a simulation study, and how well a fit recovers it."""
+
+import dataclasses
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from zinflate.engines.bagel import partition, prediction
+from zinflate.engines.bagel.api import bagel
+from zinflate.engines.bagel.result import BagelFit
+from zinflate.engines.bagel.simulation import TRUE_CLUSTER, StatedModel
+from zinflate.engines.truth import Reading, Trial, Truth
+from zinflate.errors import InputError, check_choice
+
+
+def recovery(fit: BagelFit, data: pd.DataFrame, edges: np.ndarray) -> dict[str, float]:
+    """How well `fit` finds the true clusters of `data` and their `edges` (clusters, drugs, items).
+
+    Each true cluster is compared with the fitted cluster that it overlaps most.
+    """
+    first_rows = fit.visits.rows[np.unique(fit.visits.person, return_index=True)[1]]
+    true, found = data[TRUE_CLUSTER].to_numpy()[first_rows] - 1, fit.clusters.to_numpy() - 1
+    present = np.unique(true)
+    nearest = partition.overlap(true, found, (len(edges), len(fit.sizes))).argmax(axis=1)
+    selected, edges = fit.edge_probabilities[nearest[present]] > 0.5, edges[present]
+    return {
+        "adjusted Rand index": partition.adjusted_rand(true, found),
+        "probability of the true count": float(fit.cluster_count.get(len(present), 0.0)),
+        "true positive rate": float(selected[edges].mean()) if edges.any() else 1.0,
+        "false discovery rate": float((~edges[selected]).mean()) if selected.any() else 0.0,
+    }
+
+
+def truth_of(fit: BagelFit | None, stated: Mapping[str, Any], template: pd.DataFrame | None) -> Truth:
+    if fit is None:
+        arguments = {"time": "week", **stated}
+        try:
+            model = StatedModel(**arguments.pop("parameters", {}), **arguments)
+        except TypeError as error:
+            raise InputError(f"A stated BAGEL model: {error}.") from None
+        assert template is not None
+        model.simulate(template)
+        return BagelTruth(model)
+    if any(stated.values()):
+        raise InputError("A BAGEL fit is the truth as it stands. To choose parameters, state a model.")
+    if not fit.converged:
+        raise InputError("A fit that did not converge cannot be the truth of a study.")
+    return BagelTruth(fit)
+
+
+class BagelTruth(Truth):
+    """Of a fit, the truth is its selected edges, and the means of everything else given those."""
+
+    def __init__(self, model: StatedModel | BagelFit):
+        self.name, self.model, self.arguments = "BAGEL", model, model.arguments
+        self.subject = self.arguments["subject"]
+        if isinstance(model, StatedModel):
+            self.pilot, self.edges = None, model.edges
+            self.shared = [*list(model.thresholds if model.thresholds is not None else (0, 1))[1:]]
+            self.shared += model.correlation[np.triu_indices(len(model.items), 1)].tolist()
+            return
+        self.pilot, self.edges = model.rows.take(model.visits.rows), model.edge_probabilities > 0.5
+        self.estimate = model.snapshots.estimate(model.layout, self.edges, model.sizes)
+        shared = model.parameters.set_index("parameter")["mean"]
+        self.shared = shared[~shared.index.str.match("variance|edge_rate")].tolist()
+
+    def identity(self) -> Any:
+        source = self.model if isinstance(self.model, StatedModel) else self.estimate
+        return [repr(self.arguments), [np.asarray(value).tolist() for value in dataclasses.astuple(source)]]
+
+    def simulate(self, design: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
+        if isinstance(self.model, StatedModel):
+            return self.model.simulate(design, int(rng.integers(2**62)))
+        table = self.model.layout.table(design)
+        visits = self.model.layout.visits(table)
+        slots = rng.choice(len(self.edges), (1, len(visits.subjects)), p=self.estimate.weights[0])
+        return prediction.scored(self.model.layout, self.estimate, table, visits, slots, rng)
+
+    def check(self, candidate: Mapping[str, Any], effect: str | None) -> None:
+        if effect:
+            raise InputError("A study of BAGEL measures clusters and edges; it takes no effect.")
+        fixed = {"data", "subject", "time", "items", "drugs", "outcome", "categories", "checkpoint"}
+        for name in candidate:
+            check_choice("A candidate's argument", name, set(inspect.signature(bagel).parameters) - fixed)
+
+    def fit_all(
+        self, candidate: Mapping[str, Any], replicates: Sequence[pd.DataFrame], effect: str | None
+    ) -> list[Trial]:
+        return [self._trial(candidate, data) for data in replicates]
+
+    def _trial(self, candidate: Mapping[str, Any], data: pd.DataFrame) -> Trial:
+        try:
+            fit = bagel(data, **{**self.arguments, **candidate})
+        except InputError as error:
+            return Trial(failure=str(error))
+        if not fit.converged:
+            return Trial(failure=fit.posterior.reason)
+        readings = [Reading("recovery", "clusters", len(self.edges), len(fit.sizes), testable=False)]
+        for term, value in recovery(fit, data, self.edges).items():
+            readings.append(
+                Reading("recovery", term, float(term != "false discovery rate"), value, testable=False)
+            )
+        rows = fit.parameters[["parameter", "mean", "sd", "lower", "upper"]].itertuples(index=False)
+        for truth, (name, mean, sd, lower, upper) in zip(self.shared, rows, strict=False):
+            # A fit's sigma is in standard deviations of its own data, so it has no one true value.
+            if name != "sigma":
+                readings.append(
+                    Reading("shared", name, truth, mean, sd, lower, upper, name.startswith("correlation"))
+                )
+        return Trial(readings, fit.waic, flagged=bool(fit.flags))
