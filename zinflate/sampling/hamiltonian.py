@@ -19,7 +19,7 @@ def _position(position: Array, data: Any) -> dict[str, Array]:
     return {"position": position}
 
 
-def _shorten_steps(state: Any) -> Any:
+def shorten_steps(state: Any) -> Any:
     step_size = np.asarray(state.tuning.step_size) * CAUTION
     return state._replace(tuning=state.tuning._replace(step_size=step_size))
 
@@ -54,4 +54,4 @@ def sample_hamiltonian(
     starts = np.random.default_rng(settings.seed).standard_normal((settings.chains, dimension))
     states = [step.start(position) for position in starts]
     sampler = "NUTS" if trajectory is None else "HMC"
-    return run_chains(step, states, data, settings, sampler=sampler, watch=watch, calm=_shorten_steps)
+    return run_chains(step, states, data, settings, sampler=sampler, watch=watch, calm=shorten_steps)

@@ -27,8 +27,10 @@ def _block(
     return jax.lax.scan(advance, state, first + jnp.arange(length))
 
 
-# XLA stops at 256-bit vectors unless told otherwise.
-run_block = jax.jit(_block, static_argnums=(0, 1), compiler_options={"xla_cpu_prefer_vector_width": 512})
+# XLA stops at 256-bit vectors unless told otherwise. The chains already have a core each, and splitting
+# their loops over cores too only adds to the compiling and the running.
+_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+run_block = jax.jit(_block, static_argnums=(0, 1), compiler_options=_OPTIONS)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
