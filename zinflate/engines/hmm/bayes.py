@@ -18,7 +18,7 @@ from zinflate.engines.hmm.integration import ROUGH, Anchors, Integrator, Placeme
 from zinflate.engines.hmm.optimum import Peak, Search, unresolved_reason
 from zinflate.engines.hmm.parameters import names_of, reported
 from zinflate.sampling import Posterior, Settings, run_chains, sample_hamiltonian, sample_importance
-from zinflate.sampling.hamiltonian import _shorten_steps as shorten_steps
+from zinflate.sampling.hamiltonian import shorten_steps as shorten_steps
 from zinflate_kernels.hmm.autoregression import Autoregression
 from zinflate_kernels.hmm.objective import JointDensity, MarginalDensity, Parameters, Problem
 
@@ -93,8 +93,6 @@ class _Sampler:
         roughness = self.integrator.place(
             self.search.anchor(self.problem, wide, peak.candidate), ROUGH
         ).roughness
-        if VERB:
-            print("roughness", peak.placement.roughness, roughness)
         return max(roughness, peak.placement.roughness) < _JOINT_ROUGHNESS
 
     def _without_nodes(self) -> Problem:
@@ -158,14 +156,10 @@ class _Sampler:
             anchors, placement = self._learn_from(
                 posterior, integrator.tolerance if posterior.converged else ROUGH
             )
-            if VERB:
-                print(posterior.describe(), posterior.reason)
             if posterior.converged:
                 error = np.subtract(
                     *(integrator.logliks(anchors, rule).sum(1) for rule in (used, self.problem.rule))
                 ).std()
-                if VERB:
-                    print("rule error", error)
                 reason = (
                     f"The error of integrating out the subject effects varies by {error:.2g} between draws."
                 )
@@ -234,6 +228,3 @@ def posterior_estimate(search: Search, peak: Peak) -> Estimate:
     shown = dataclasses.replace(posterior, draws={"shown": reported(layout, posterior.draws["values"])})
     table = shown.table({"shown": names_of(layout)}).rename(columns={"mean": "estimate", "sd": "se"})
     return Estimate(np.median(values, 0), *anchors, change, table, posterior.reason, None, posterior)
-
-
-VERB = False
