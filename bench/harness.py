@@ -61,6 +61,43 @@ def timed_in_r(call: str, data: pd.DataFrame, budget: float = 2.0) -> tuple[floa
     return found["seconds"][0], found["result"]
 
 
+def stan(name: str, data: dict, chains: int = 4, iterations: int = 1000) -> tuple[float, list[pd.DataFrame]]:
+    """Sample peers/NAME.stan: the CPU seconds, warm-up included, and each chain's draws."""
+    prefix, source = install("cmdstan"), HERE / "peers" / f"{name}.stan"
+    program = prefix / f"zinflate_{name}"
+    if not program.exists() or program.stat().st_mtime < source.stat().st_mtime:
+        shutil.copy(source, program.with_suffix(".stan"))
+        make = [
+            "make",
+            "-s",
+            "-C",
+            prefix / "bin" / "cmdstan",
+            "STANCFLAGS=--O1",
+            "STAN_NO_RANGE_CHECKS=true",
+            program,
+        ]
+        subprocess.run(["micromamba", "run", "-p", prefix, *make], check=True, stdout=subprocess.DEVNULL)
+    with tempfile.TemporaryDirectory() as folder:
+        given, output = Path(folder) / "data.json", Path(folder) / "draws.csv"
+        given.write_text(json.dumps(data))
+        start, draws = os.times(), []
+        for chain in range(chains):
+            options = (
+                f"sample num_warmup={iterations} num_samples={iterations} random seed={chain + 1}".split()
+            )
+            subprocess.run(
+                [program, *options, "data", f"file={given}", "output", f"file={output}"],
+                check=True,
+                capture_output=True,
+            )
+            draws.append(
+                pd.read_csv(
+                    output, comment="#", usecols=lambda name: "__" not in name and "score" not in name
+                )
+            )
+        return sum(os.times()[2:4]) - sum(start[2:4]), draws
+
+
 def peak_gigabytes(code: str) -> float:
     """The peak memory of a new Python process that runs `code` in this folder."""
     report = "\nprint(next(line for line in open('/proc/self/status') if 'VmHWM' in line).split()[1])"

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from threadpoolctl import ThreadpoolController
 
 from zinflate.errors import InputError, check_choice
 from zinflate.runtime import float64
@@ -25,6 +26,32 @@ _WORKER = "zinflate-worker"
 T = TypeVar("T")
 
 
+class _OneBlasThread:
+    """Idle BLAS threads spin on the cores that JAX needs. The last job to leave gives them back."""
+
+    def __init__(self) -> None:
+        self._lock, self._jobs = threading.Lock(), 0
+
+    @functools.cached_property
+    def _controller(self) -> ThreadpoolController:
+        import scipy.linalg  # noqa: F401 (JAX's LAPACK, which must be loaded to be found)
+
+        return ThreadpoolController()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._jobs:
+                self._limit = self._controller.limit(limits=1, user_api="blas")
+            self._jobs += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._jobs -= 1
+            if not self._jobs:
+                self._limit.restore_original_limits()
+
+
+_ONE_BLAS_THREAD = _OneBlasThread()
 _mesh: ContextVar[Mesh | None] = ContextVar("mesh", default=None)
 
 
@@ -39,7 +66,7 @@ def using(kind: str) -> Iterator[None]:
     several = kind == "all" and jax.device_count() > 1
     before = _mesh.set(Mesh(np.array(jax.devices()), (AXIS,)) if several else None)
     try:
-        with jax.default_device(chosen):
+        with jax.default_device(chosen), _ONE_BLAS_THREAD:
             yield
     finally:
         _mesh.reset(before)
@@ -122,7 +149,8 @@ def side_by_side(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
 
     # A worker that waited for other workers could wait for ever.
     alone = len(items) < 2 or threading.current_thread().name.startswith(_WORKER)
-    return list((map if alone else _pool().map)(run, items))
+    with _ONE_BLAS_THREAD:
+        return list((map if alone else _pool().map)(run, items))
 
 
 @functools.cache

@@ -5,7 +5,8 @@ exact derivatives give the coarse effects' mode and curvature. The slope of that
 derivative, comes from differences. The Hessian leaves out its change, which is small for large groups.
 """
 
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -34,6 +35,13 @@ class Nested(NamedTuple):
 
 
 def climb(layout: Layout, capacity: Capacity, data: Nested, task: Task) -> Maximum:
+    """A task that holds the coarse roots fixed is a rough one: it climbs to the joint mode, as a start.
+
+    A task of tolerance 0 only checks a finer rule, and leaves out the tilt, which no rule changes. The
+    result's `memory` is the tilt: the slope of half the log determinant.
+    """
+    rough = ~task.free[layout.size :].any()
+    tilted = ~rough & (task.tolerance > 0)
     size, fine, count = task.start.size, layout.size, len(data.roots)
     directions = jnp.flatnonzero(task.free, size=size)
 
@@ -47,8 +55,11 @@ def climb(layout: Layout, capacity: Capacity, data: Nested, task: Task) -> Maxim
     def block_parameters(point: Array) -> Array:
         return jnp.concatenate([point[:fine], effects(point[fine:size], point[size:])])
 
-    def joint(point: Array, subjects: Subjects, rungs: Array) -> tuple[Expansion, Array, Subjects]:
-        """The log integrand over (position, coarse scores), and the information on the coarse effects."""
+    def joint(
+        rungs: Array, point: Array, memory: tuple[Array, Subjects]
+    ) -> tuple[Expansion, tuple[Array, Subjects]]:
+        """The log integrand over (position, coarse scores). It remembers the information on the coarse effects."""
+        subjects = memory[1]
         centre = block_parameters(point)
         blocks, subjects = stage.expand(
             layout, capacity, data.tables, task._replace(rungs=rungs), centre, subjects, data.places
@@ -62,11 +73,8 @@ def climb(layout: Layout, capacity: Capacity, data: Nested, task: Task) -> Maxim
                 - near[size:] @ near[size:] / 2
             )
 
-        return (
-            Expansion(*jax.value_and_grad(quadratic)(point), jax.hessian(quadratic)(point)),
-            -blocks.hessian[fine:, fine:],
-            subjects,
-        )
+        expansion = Expansion(*jax.value_and_grad(quadratic)(point), jax.hessian(quadratic)(point))
+        return expansion, (-blocks.hessian[fine:, fine:], subjects)
 
     def mode_slopes(hessian: Array) -> Array:
         """The change of (position, mode) with each coordinate of the position."""
@@ -77,50 +85,45 @@ def climb(layout: Layout, capacity: Capacity, data: Nested, task: Task) -> Maxim
             ]
         )
 
-    def expand(position: Array, memory: tuple[Array, Subjects]) -> tuple[Expansion, tuple[Array, Subjects]]:
-        # Turn 0 finds the mode. The others evaluate the coarsest rule: there, then a step along each slope.
-        def visit(turn: Array, state: tuple[Maximum, Array]) -> tuple[Maximum, Array]:
-            base, heights = state
-            step = jnp.where(
-                turn > 1, _DIFFERENCE * mode_slopes(base.expansion.hessian)[:, directions[turn - 2]], 0.0
-            )
+    def visit(turn: Array, state: tuple[Maximum, Array]) -> tuple[Maximum, Array]:
+        """Turn 0 finds the mode. The others evaluate the coarsest rule: there, then a step along each slope."""
+        base, heights = state
+        slope = mode_slopes(base.expansion.hessian)[:, directions[turn - 2]]
+        start, rungs = base.position + jnp.where(turn > 1, _DIFFERENCE * slope, 0.0), task.rungs * (turn == 0)
+        free = jnp.where(jnp.arange(size + count) < size, rough & jnp.pad(task.free, (0, count)), True)
+        limits = jnp.where(rough, task.tolerance, 1e-9), jnp.where(turn == 0, 60, 1)
+        found = maximise(partial(joint, rungs), start, free, *limits, base.memory)
+        heights = heights.at[turn].set(half_log_determinant(found.position[fine:size], found.memory[0]))
+        return jax.tree.map(lambda new, old: jnp.where(turn == 0, new, old), found, base), heights
 
-            def objective(point: Array, kept: Any) -> tuple[Expansion, Any]:
-                expansion, *kept = joint(point, kept[1], task.rungs * (turn == 0))
-                return expansion, tuple(kept)
-
-            free = jnp.arange(size + count) >= size
-            found = maximise(
-                objective, base.position + step, free, 1e-9, jnp.where(turn == 0, 60, 1), base.memory
-            )
-            height = half_log_determinant(found.position[fine:size], found.memory[0])
-            return jax.tree.map(lambda new, old: jnp.where(turn == 0, new, old), found, base), heights.at[
-                turn
-            ].set(height)
-
-        blank = Expansion(jnp.zeros(()), jnp.zeros(size + count), jnp.zeros((size + count,) * 2))
-        base = Maximum(
-            jnp.append(position, memory[0]),
-            blank,
-            jnp.zeros((), int),
-            jnp.zeros((), int),
-            (jnp.eye(count), memory[1]),
-        )
-        base, heights = lax.fori_loop(0, 2 + task.free.sum(), visit, (base, jnp.zeros(size + 2)))
-        (value, gradient, hessian), (information, subjects) = base.expansion, base.memory
+    def expand(position: Array, memory: tuple[Maximum, Array]) -> tuple[Expansion, tuple[Maximum, Array]]:
+        last = memory[0]
+        # The mode is first guessed from the last one and its slopes.
+        shift = mode_slopes(last.expansion.hessian) @ (position - last.position[:size])
+        guess = last.position + jnp.where(jnp.isfinite(shift) & (jnp.abs(shift).max() < 1), shift, 0.0)
+        state = last._replace(position=guess.at[:size].set(position)), jnp.zeros(size + 2)
+        base, heights = lax.fori_loop(0, jnp.where(tilted, 2 + task.free.sum(), 1), visit, state)
+        (value, gradient, hessian), information = base.expansion, base.memory[0]
         slopes = mode_slopes(hessian)
-        tilt = jnp.where(task.free, (heights[1 + task.free.cumsum()] - heights[1]) / _DIFFERENCE, 0.0)
-        bend = (
-            jnp.zeros((size, size))
-            .at[fine:, fine:]
-            .set(jax.hessian(half_log_determinant)(position[fine:], information))
-        )
-        # The second term takes the known part of the bias out of the forward differences.
-        tilt -= _DIFFERENCE / 2 * jnp.diag(bend)
-        expansion = Expansion(
-            value - heights[0], gradient @ slopes - tilt, slopes.T @ hessian @ slopes - bend
-        )
-        return expansion, (base.position[size:], subjects)
+        bend = jax.hessian(half_log_determinant)(position[fine:], information)
+        bend = jnp.pad(bend, ((fine, 0), (fine, 0)))
+        # The last term takes the known part of the bias out of the forward differences.
+        tilt = (heights[1 + task.free.cumsum()] - heights[1]) / _DIFFERENCE - _DIFFERENCE / 2 * jnp.diag(bend)
+        tilt = jnp.where(task.free & tilted, tilt, 0.0)
+        gradient = jnp.where(task.free & ~rough, gradient @ slopes - tilt, 0.0)
+        return Expansion(value - heights[0], gradient, slopes.T @ hessian @ slopes - bend), (base, tilt)
 
-    memory = jnp.zeros(count), stage.no_subjects(layout, capacity, data.tables, fine + count)
-    return stage.solve(task, expand, memory)._replace(memory=None)
+    blank = Expansion(jnp.zeros(()), jnp.zeros(size + count), -jnp.eye(size + count))
+    memory = jnp.eye(count), stage.no_subjects(layout, capacity, data.tables, fine + count)
+    first = Maximum(jnp.pad(task.start, (0, count)), blank, jnp.zeros((), int), jnp.zeros((), int), memory)
+    found = stage.solve(
+        task._replace(max_evaluations=jnp.where(rough, 1, task.max_evaluations)),
+        expand,
+        (first, jnp.zeros(size)),
+    )
+    position, status = found.memory[0].position[:size], found.memory[0].status
+    return found._replace(
+        position=jnp.where(rough, position, found.position),
+        status=jnp.where(rough, status, found.status),
+        memory=found.memory[1],
+    )

@@ -4,7 +4,6 @@ import hashlib
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from zinflate import device
 from zinflate.data.columns import find
@@ -46,18 +45,25 @@ def sample_fields(sample: Sample, scaling: Scaling) -> dict[str, Any]:
     frame, digest = sample.rows.frame, hashlib.sha256(np.ascontiguousarray(sample.y).data)
     if sample.terms.model.weights:
         digest.update(np.ascontiguousarray(sample.weights).data)
-    used = {name: find(frame, name) for name in model_readers(sample.terms.model)}
+    names = (
+        name if name in frame.columns else find(frame, name).name
+        for name in model_readers(sample.terms.model)
+    )
+    used = frame[list(dict.fromkeys(names))]
     if len(sample.y) < len(frame):
         # Rows may have been dropped for another model's sake, and must stay so.
-        outcome = next(iter(expression(str(sample.terms.model.formulas["mean"].response)).readers))
-        used[outcome] = used[outcome].where(np.isin(np.arange(len(frame)), sample.rows.index()))
+        outcome = find(
+            used, next(iter(expression(str(sample.terms.model.formulas["mean"].response)).readers))
+        )
+        used = used.copy(deep=False)
+        used[outcome.name] = outcome.where(np.isin(np.arange(len(frame)), sample.rows.index()))
     return {
         "terms": sample.terms,
         "n_obs": sample.n_obs,
         "n_params": scaling.size,
         "fingerprint": digest.hexdigest()[:12],
         "device": device.name(),
-        "data": pd.DataFrame(used, copy=False),
+        "data": used,
     }
 
 

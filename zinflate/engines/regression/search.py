@@ -113,11 +113,12 @@ class Search:
         first = self.starts.first()
         peaks = yield from self._race(first, 0)
         tried, inflated = len(first), self.starts.mixture
+        # A subsample ranks the peaks only roughly.
+        margin = 15.0 if len(self.scaling.random) < 2 else 2.0
         for level in range(self.level_count):
             if level:
-                # A subsample ranks the peaks only roughly.
-                peaks = yield from self._race([peak.position for peak in _contenders(peaks, 15.0)], level)
-            for _ in range(_MOST_WAVES if level <= inflated else 0):
+                peaks = yield from self._race([peak.position for peak in _contenders(peaks, margin)], level)
+            for _ in range(_MOST_WAVES if level <= (inflated and not self.scaling.random) else 0):
                 if not self._in_doubt(peaks, inflated):
                     break
                 wider = self.starts.scattered(

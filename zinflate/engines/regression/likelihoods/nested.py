@@ -43,6 +43,7 @@ class Seating:
 
 class Nested(Quadrature):
     def __init__(self, sample: Sample, scaling: Scaling, seating: Seating):
+        self._tilts: dict[bytes, np.ndarray] = {}
         slopes = np.vstack([effects.slopes for effects in scaling.random[1:]])
         fixed = dict(scaling.fixed)
         for part, (local, met) in seating.local.items():
@@ -69,11 +70,30 @@ class Nested(Quadrature):
             coarse.Nested._make((tables, places, *_coarse_roots(scaling, seating.count)))
         )
 
+    def level_count(self, member: int) -> int:
+        """At the first level the starts race with the coarse SDs held, which is many times cheaper."""
+        return 2
+
     def climb(self, climbs: Sequence[tuple[int, Climb]]) -> list[Peak]:
         tasks = [self.task(0, climb, 0, self.block_count) for _, climb in climbs]
+        fine = np.arange(self.size) < self.layout.size
+        tasks = [
+            task._replace(free=task.free & fine) if climb.level == 0 else task
+            for task, (_, climb) in zip(tasks, climbs, strict=True)
+        ]
         static = self.layout, self.capacity([climb.rungs for _, climb in climbs])
         found = device.run_all(coarse.climb, static, self.data, tasks, 1)
-        return [self.peak(0, climb, maximum) for (_, climb), maximum in zip(climbs, found, strict=True)]
+        peaks = []
+        for (_, climb), maximum in zip(climbs, found, strict=True):
+            peak = self.peak(0, climb, maximum)
+            if climb.tolerance:
+                self._tilts[peak.position.tobytes()] = maximum.memory[self.positions[0]]
+            else:
+                peak = dataclasses.replace(
+                    peak, gradient=peak.gradient - self._tilts[peak.position.tobytes()]
+                )
+            peaks.append(peak)
+        return peaks
 
 
 def _coarse_roots(scaling: Scaling, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -70,7 +70,7 @@ def strip_shape(sample: Sample, scale: int) -> tuple[int, int]:
     def cells(depth: int, lanes: int) -> int:
         return int((-(-lengths[::lanes] // depth)).sum()) * depth * lanes
 
-    if cells(*_WIDE_STRIP) > max(2.5 * cells(*_DEEP_STRIP), 4096):
+    if cells(*_WIDE_STRIP) > max(2 * cells(*_DEEP_STRIP), 1024):
         return _DEEP_STRIP
     depth, lanes = _WIDE_STRIP
     return depth, lanes * min(scale, padded_size(len(lengths) // (64 * lanes), 1, 8))

@@ -1,0 +1,69 @@
+"""Rank calibration of method="bayes": python experiments/regression_calibration.py [REPLICATES]
+
+Parameters drawn from the prior make data, and their ranks among the posterior draws must be uniform.
+"""
+
+import sys
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+import zinflate as zi
+from zinflate.engines.regression.quantities import quantities, values_of
+from zinflate.engines.regression.simulation import simulated_sample
+from zinflate.runtime import float64
+
+PRIORS = {
+    "mean:Intercept": "normal(0.5, 0.5)",
+    "zero:Intercept": "normal(-0.5, 0.5)",
+    "mean": "normal(0, 0.5)",
+    "zero": "laplace(0, 0.5)",
+}
+MODELS = {
+    "correlated hurdle binomial": {
+        "formula": "y ~ x + (1 | id)",
+        "family": "binomial",
+        "trials": 7,
+        "zero": "hurdle",
+        "priors": PRIORS | {"sd": "normal(0, 1)"},
+    },
+    "zero-inflated negative binomial": {
+        "formula": "y ~ x",
+        "zero": "inflated",
+        "priors": PRIORS | {"dispersion:Intercept": "normal(1, 0.5)"},
+    },
+}
+
+
+@float64
+def calibrate(model: dict, replicates: int) -> None:
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(
+        {"id": np.arange(240) // 8, "x": rng.normal(size=240), "y": rng.binomial(7, 0.2, 240)}
+    )
+    template, ranks, failed = zi.fit(data=data, method="bayes", **model), [], 0
+    for seed, truth in enumerate(template.bayes.prior_draws[:replicates]):
+        fit = zi.fit(
+            data=data.assign(y=simulated_sample(template.sample, truth, rng).y),
+            method="bayes",
+            seed=seed,
+            **model,
+        )
+        failed += not fit.converged
+        ranks.append(
+            (values_of(fit.terms, fit.estimates.draws.T) < values_of(fit.terms, truth)[:, None]).mean(axis=1)
+        )
+    print(f"  {len(ranks)} replicates, of which {failed} did not converge and are counted too")
+    for quantity, own in zip(quantities(template.terms), np.transpose(ranks), strict=True):
+        uniform = stats.chisquare(np.histogram(own, 10, (0, 1))[0]).pvalue
+        print(
+            f"  {quantity.part}: {quantity.term:32s} uniform p = {uniform:.3f}; in the 95% interval {np.mean(abs(own - 0.5) < 0.475):.3f}"
+        )
+
+
+if __name__ == "__main__":
+    zi.use_compile_cache()
+    for name, model in MODELS.items():
+        print(name, flush=True)
+        calibrate(model, int(sys.argv[1]) if sys.argv[1:] else 300)
