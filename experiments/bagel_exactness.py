@@ -161,7 +161,7 @@ def partition_step(key, state, inputs, iteration):
 
 
 def exact_posterior(data, noise, variances, edge_rate, count):
-    """The probability of each partition, as canonical labels, and of each edge in the first person's cluster."""
+    """The probability of each partition, and of each edge in the first person's cluster."""
     graphs = np.array(list(itertools.product([0, 1], repeat=2 * DRUGS))).reshape(-1, 2, DRUGS)
 
     def evidence(members):
@@ -197,7 +197,7 @@ def canonical(seats):
 
 @float64
 def enumeration(iterations, by_split_merge):
-    """Four people with continuous outcomes, whose marginal likelihood is normal. Tight priors fix the rest."""
+    """Four people with continuous outcomes, whose marginal law is normal. Tight priors fix the rest."""
     count, variances, edge_rate, tight = 3, np.array([1.5, 1.0, 0.6]), 0.4, 1e10
     rates = tight * np.array([edge_rate, 1 - edge_rate])
     prior = model.Prior(0.8, np.full(3, tight), tight * variances, rates, 1.0, np.ones(2), True)

@@ -2,8 +2,8 @@
 
     python experiments/bagel_simulation.py [--replicates 100] [--subjects 200 500] [--ablations 100]
 
-Each finished fit adds a line to the results file, and a later run goes on from there. The ablations are fitted
-for their WAIC alone, so their chains are short. The design "null" has one cluster and no edges.
+Each finished fit adds a line to the results file, and a later run goes on from there. The ablations are
+fitted for their WAIC alone, with short chains. The design "null" has one cluster and no edges.
 """
 
 import argparse

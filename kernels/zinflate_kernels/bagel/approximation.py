@@ -1,7 +1,7 @@
 """A law close to the posterior of one cluster's edges and coefficients, to propose new clusters from.
 
-It is Laplace's approximation to each item's ordinal likelihood. One given the latent scores would be so narrow
-that no cluster could be shown to have come from it, and so none could be merged away.
+It is Laplace's approximation to each item's ordinal likelihood. One given the latent scores would be
+so narrow that no cluster could be shown to have come from it, and so none could be merged away.
 """
 
 import math

@@ -2,7 +2,7 @@
 
 Item by item, a latent score is the `share` quantile of its normal law given the earlier items, confined to
 its interval. Given the shares, the likelihood is the product of the intervals' masses; over uniform shares
-it averages to the probability of the scores. Latent scores would pin a person to their cluster; shares do not.
+it averages to the probability of the scores. Latent scores would pin a person to a cluster; shares do not.
 """
 
 import jax

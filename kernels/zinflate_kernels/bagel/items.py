@@ -31,7 +31,7 @@ def update(key: Array, state: State, data: Data) -> State:
     log_odds = jax.scipy.special.logit(state.edge_rate)
     mean = slots.means(data.design, state.coefficients, slot)
 
-    def update_item(residual: Array, index: Array) -> tuple[Array, tuple[Array, Array, Array]]:
+    def update_item(residual: Array, index: Array) -> tuple[Array, tuple[Array, ...]]:
         start, accept, births, shares, noise, priority = uniforms(jax.random.fold_in(key, index), *shapes)
         pull = residual[index] - coupling[index] @ residual / coupling[index, index]
         sd = jax.lax.rsqrt(coupling[index, index])
@@ -47,5 +47,5 @@ def update(key: Array, state: State, data: Data) -> State:
         fit, latent = coefficients.update(data, item, fit, shares, normal.quantile(noise), priority)
         return residual.at[index].set(latent + pull - fit.mean), (fit.edges, fit.coefficients, latent + pull)
 
-    _, (graph, values, latent) = jax.lax.scan(update_item, state.latent - mean, jnp.arange(items))
+    graph, values, latent = jax.lax.scan(update_item, state.latent - mean, jnp.arange(items))[1]
     return state._replace(edges=graph, coefficients=values, latent=latent)

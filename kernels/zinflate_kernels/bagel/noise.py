@@ -72,7 +72,7 @@ def update(key: Array, state: State, data: Data, mean: Array, gain: Array) -> tu
     position, unravel = ravel_pytree((factors, state.loadings, state.log_gaps, jnp.zeros(2)))
 
     def unpack(position: Array) -> tuple[Array, Array, Array, Array, Array]:
-        """The factors, loadings and log gaps, each group of coefficients' log scale, and the latent centres."""
+        """The factors, loadings and log gaps, each group's log scale, and the latent centres."""
         factors, loadings, log_gaps, (common, spline) = unravel(position)
         centre = jnp.exp(common) * (mean + jnp.expm1(spline) * bends) + unit_rows(loadings) @ factors
         return factors, loadings, log_gaps + common, common + spline * (jnp.arange(3) == SPLINE), centre

@@ -1,6 +1,6 @@
 """One iteration of the sampler, and the state it starts from."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,6 @@ from jax import Array
 
 from zinflate_kernels.bagel import base_measure, gaussian, ghk, items, labels, noise, slots, split_merge
 from zinflate_kernels.bagel.model import Data, State, Tuning, noise_covariance
-
 
 SEARCH = 50  # the first iterations, in which clusters are found
 
@@ -24,24 +23,25 @@ def start(data: Data, count: int, gaps: int) -> State:
     items, visits = data.scores.shape
     observed = float(np.isfinite(data.scores).sum())
     information = np.concatenate([np.full(items, observed / items), np.full(gaps + 2, observed)]) + 100
-    return State(
-        labels=np.zeros(len(data.present), int),
-        edges=np.full((items, count, data.drugs), not data.prior.sparse),
-        coefficients=np.zeros((items, count, data.design.shape[1])),
-        log_gaps=np.zeros(gaps),
-        loadings=np.eye(items, items + 1),
-        variances=np.ones(3),
-        edge_rate=np.array(0.5),
-        latent=np.zeros((items, visits)),
-        tuning=Tuning(np.log(np.array(items * visits) ** -0.25), information),
-        most_clusters=np.array(1),
-    )
+    arrays: dict[str, Any] = {
+        "labels": np.zeros(len(data.present), int),
+        "edges": np.full((items, count, data.drugs), not data.prior.sparse),
+        "coefficients": np.zeros((items, count, data.design.shape[1])),
+        "log_gaps": np.zeros(gaps),
+        "loadings": np.eye(items, items + 1),
+        "variances": np.ones(3),
+        "edge_rate": np.array(0.5),
+        "latent": np.zeros((items, visits)),
+        "tuning": Tuning._make([np.log(np.array(items * visits) ** -0.25), information]),
+        "most_clusters": np.array(1),
+    }
+    return State(**arrays)
 
 
 def _move_people(
     key: Array, state: State, data: Data, log_weights: Array, restructure: Array, turn: Array
 ) -> tuple[State, Array]:
-    """New labels, perhaps a split or merge, and the latent scores that keep their shares; also their means."""
+    """New labels and perhaps a split or merge, at fixed shares; and the latent scores' means."""
     mean = slots.means(data.design, state.coefficients, state.labels[data.person])
     if len(log_weights) == 1:
         return state, mean

@@ -28,8 +28,8 @@ def disagreement(layout: Layout, people: int, draws: Draws) -> str:
     errors = _error(pooled["clusters"][:, None] == np.arange(pooled["clusters"].max() + 1), chains)
     if errors.max() > MAX_COUNT_ERROR:
         return (
-            f"the chains disagree on the number of clusters: the probability of {errors.argmax()} has a Monte "
-            f"Carlo error of {errors.max():.2f} (it must be below {MAX_COUNT_ERROR})"
+            f"the chains disagree on the number of clusters: the probability of {errors.argmax()} has a "
+            f"Monte Carlo error of {errors.max():.2f} (it must be below {MAX_COUNT_ERROR})"
         )
     labels = pooled["labels"][:, :people]
     point = partition.point_partition(labels)
@@ -37,8 +37,8 @@ def disagreement(layout: Layout, people: int, draws: Draws) -> str:
     at_home = np.array([slots[point] == draw for slots, draw in zip(matched, labels, strict=True)])
     if (error := _error(at_home, chains).mean()) > MAX_MEMBERSHIP_ERROR:
         return (
-            f"the chains disagree on who is in which cluster: membership probabilities have a mean Monte Carlo "
-            f"error of {error:.3f} (it must be below {MAX_MEMBERSHIP_ERROR})"
+            "the chains disagree on who is in which cluster: membership probabilities have a mean Monte "
+            f"Carlo error of {error:.3f} (it must be below {MAX_MEMBERSHIP_ERROR})"
         )
     matched = matched[:, : max(1, np.sum(np.bincount(point) >= MATERIAL_SHARE * people))]
     errors = _error(partition.by_cluster(pooled["edges"], matched), chains)

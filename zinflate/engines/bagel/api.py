@@ -62,7 +62,7 @@ def bagel(
         max_clusters: At most this many; 1 is the homogeneous model. By default the data decide.
         sparse: If false, every drug affects every item.
         priors: Changes to the fields of `Priors`, such as `{"edge_rate": (1, 4)}`.
-        draws: Iterations of each chain after the `warmup`. By default it runs until converged, or `max_draws`.
+        draws: Iterations of each chain after the `warmup`. By default, until converged or `max_draws`.
         checkpoint: A file that the run keeps up to date, and resumes from if it exists.
     """
     check_choice("time_effect", time_effect, TIME_EFFECTS)
@@ -148,12 +148,13 @@ def _data_flags(layout: Layout, visits: Visits, rows: int) -> dict[str, str]:
     if rows > len(visits):
         first = np.setdiff1d(np.arange(rows), visits.rows)[0] + 1
         flags["dropped_rows"] = (
-            f"{rows - len(visits):,} of {rows:,} rows lack a subject, time, drug or covariate and were left out; "
-            f"the first is row {first}."
+            f"{rows - len(visits):,} of {rows:,} rows lack a subject, time, drug or covariate and were left "
+            f"out; the first is row {first}."
         )
     if len(always := drugs[taken.all(axis=0)]):
         flags["drug_always_taken"] = (
-            f"Taken at every visit, so that only the prior tells its effect from the covariates': {', '.join(always)}."
+            "Taken at every visit, so that only the prior tells its effect from the covariates': "
+            f"{', '.join(always)}."
         )
     _, first, kind = np.unique(np.packbits(taken, axis=0), axis=1, return_index=True, return_inverse=True)
     if twins := [
@@ -162,7 +163,8 @@ def _data_flags(layout: Layout, visits: Visits, rows: int) -> dict[str, str]:
         if drugs[original] != drug
     ]:
         flags["drugs_always_together"] = (
-            f"Never taken apart, so that their edges cannot be told apart: {'; '.join(twins)}. Keep one of each pair."
+            f"Never taken apart, so that their edges cannot be told apart: {'; '.join(twins)}. Keep one of "
+            "each pair."
         )
     return flags
 
@@ -187,7 +189,7 @@ def _reported(
 
 
 def _exposure(layout: Layout, visits: Visits, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each cluster and drug, the visits with it and their mean effect columns; failing any, everyone's."""
+    """For each cluster and drug, the visits with it and their mean effect columns, or everyone's."""
     columns, clusters = layout.effect_columns(visits.modifiers, visits.elapsed), point[visits.person]
     members = [clusters == cluster for cluster in range(point.max() + 1)]
     counts = np.array([visits.drugs[own].sum(axis=0) for own in members])

@@ -32,7 +32,7 @@ def fixed_terms(formula: str, argument: str, inherited: str | None = None) -> st
 @stored("bagel.terms")
 @dataclass(frozen=True, eq=False)
 class Terms:
-    """A formula's columns, in units that suit one prior: those of two values as 0 and 1, others standardised."""
+    """A formula's columns in units that suit one prior: as 0 and 1 if two-valued, else standardised."""
 
     design: Design
     centre: np.ndarray
@@ -45,7 +45,8 @@ class Terms:
             raise InputError(f"{argument} must keep the intercept.")
         if (aliased := whiten(matrix).aliased).any():
             raise InputError(
-                f"In {argument}, '{design.names[aliased.argmax()]}' is constant or follows from the other terms. Remove it."
+                f"In {argument}, '{design.names[aliased.argmax()]}' is constant or follows from the other "
+                "terms. Remove it."
             )
         low, high = matrix.min(axis=1), matrix.max(axis=1)
         binary = ((matrix == low[:, None]) | (matrix == high[:, None])).all(axis=1)
@@ -99,7 +100,7 @@ class Visits:
 @stored("bagel.layout")
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """How a table becomes the model's arrays. `span` is the longest follow-up, and `gap` the usual interval."""
+    """How a table becomes arrays. `span` is the longest follow-up, and `gap` the usual interval."""
 
     subject: str
     time: str
@@ -146,8 +147,8 @@ class Layout:
         )
         if (count := len(layout.group)) > MAX_COLUMNS or count * len(order) > MAX_CELLS:
             raise InputError(
-                f"The drugs and their modifiers make {count:,} columns of {len(order):,} visits, past the limit of "
-                f"{MAX_COLUMNS:,} columns or {MAX_CELLS:,} cells. Name fewer drugs or modifiers."
+                f"The drugs and their modifiers make {count:,} columns of {len(order):,} visits, past the "
+                f"limit of {MAX_COLUMNS:,} columns or {MAX_CELLS:,} cells. Name fewer drugs or modifiers."
             )
         return layout
 
@@ -241,7 +242,7 @@ def _check_roles(
 def _schedule(
     frame: pd.DataFrame, subject: str, time: str, drugs: list[str], readers: dict[str, Reader]
 ) -> tuple[np.ndarray, pd.Index, np.ndarray, np.ndarray, np.ndarray]:
-    """The complete rows in order, their subjects, each row's subject and time, and each subject's first time."""
+    """The complete rows in order, the subjects, each row's subject and time, and the first times."""
     people, times = columns.labels(frame, subject), columns.numbers(frame, time)
     order = np.lexsort((times, people.codes))
     order = order[(people.codes[order] >= 0) & ~np.isnan(times[order])]
@@ -249,8 +250,8 @@ def _schedule(
     if (repeated := (np.diff(codes) == 0) & (np.diff(times[order]) == 0)).any():
         first, second = order[repeated.argmax() :][:2]
         raise InputError(
-            f"Rows {first + 1} and {second + 1} are both {subject} {people[first]} at {time} {times[first]:g}. "
-            "Keep one row for each visit."
+            f"Rows {first + 1} and {second + 1} are both {subject} {people[first]} at {time} "
+            f"{times[first]:g}. Keep one row for each visit."
         )
     # A visit that is dropped for a missing value still starts the clock.
     origins = pd.Series(times[order]).groupby(codes).min()

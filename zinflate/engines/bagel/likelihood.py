@@ -39,7 +39,7 @@ def log_likelihood(layout: Layout, snapshots: Snapshots, part: Visits, slots: np
     outcomes, padding = layout.outcomes, (0, VISITS_AT_ONCE - len(part))
     scores = np.pad(part.scores.T, [(0, 0), padding], constant_values=np.nan)
     means = np.pad(snapshots.means(layout.design(part), slots), [(0, 0), (0, 0), padding])
-    # Each visit shifts the points in its own way, so that their errors cancel over visits. Folding halves them.
+    # Each visit shifts the points in its own way, so that their errors cancel over visits.
     shifts = np.random.default_rng(part.rows[0]).random(scores.shape)
     points = qmc.Sobol(len(scores), scramble=False).random(_points(layout))
     shares = np.abs(2 * ((points[:, :, None] + shifts) % 1) - 1)
@@ -66,7 +66,7 @@ def visit_waic(layout: Layout, snapshots: Snapshots, visits: Visits) -> Criterio
 
 
 def draw_slots(layout: Layout, snapshots: Snapshots, visits: Visits, people: np.ndarray) -> np.ndarray:
-    """A slot (draws, people) for each of these new people, by cluster size and the likelihood of their scores."""
+    """A slot (draws, people) for each of these new people, by cluster size and their scores."""
     count = snapshots.weights.shape[1]
     history = visits.take(np.isin(visits.person, people) & np.isfinite(visits.scores).any(axis=1))
 

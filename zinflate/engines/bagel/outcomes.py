@@ -17,7 +17,7 @@ MAX_CATEGORIES = 21
 @stored("bagel.outcomes")
 @dataclass(frozen=True, eq=False)
 class Outcomes:
-    """`categories` run from lowest to highest. Continuous items have none, but a `centre` and a `unit` each."""
+    """`categories` run from lowest to highest. Continuous items have a `centre` and `unit` instead."""
 
     items: list[str]
     categories: list[Any] | None

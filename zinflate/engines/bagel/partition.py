@@ -66,7 +66,7 @@ def by_cluster(values: np.ndarray, matched: np.ndarray) -> np.ndarray:
 
 
 def clusters_of_slots(matched: np.ndarray, slots: int) -> np.ndarray:
-    """The cluster (draws, slots), from 1, that each slot stands for: the largest if several, and 0 if none."""
+    """The cluster (draws, slots), from 1, that each slot stands for: the largest of several, or 0."""
     stands = matched[:, None] == np.arange(slots)[:, None]
     return np.where(stands.any(axis=2), stands.argmax(axis=2) + 1, 0)
 

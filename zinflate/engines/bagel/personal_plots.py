@@ -36,7 +36,7 @@ def heat_map(
         rotation_mode="anchor",
     )
     panel.spines[:].set_visible(True)
-    return panel.imshow(values, **{"cmap": "Greys", "aspect": "auto", "interpolation": "none"} | scale)
+    return panel.imshow(values, scale.pop("cmap", "Greys"), aspect="auto", interpolation="none", **scale)
 
 
 def band(panel: "Axes", times: Any, curve: Any) -> None:
@@ -69,7 +69,7 @@ def history(fit: "BagelFit", subject: Any, data: Source | None = None) -> "Figur
 def effects(
     fit: "BagelFit", subject: Any, data: Source | None = None, others: Mapping[str, Any] | None = None
 ) -> "Figure":
-    """`others` adds lines by name: other fits, or tables like `drug_effects`, such as a simulation's truth."""
+    """`others` adds lines by name: other fits, or tables like `drug_effects`, such as the truth."""
     table = fit.drug_effects(subject, data)
     added = {
         name: other if isinstance(other, pd.DataFrame) else other.drug_effects(subject, data)
@@ -83,7 +83,7 @@ def effects(
             band(panel, rows.time, rows)
             for index, (name, other) in enumerate(added.items(), 1):
                 rows = other[(other.drug == drug) & (other["item"] == item)]
-                panel.plot(rows.time, rows.estimate, label=name, **series_style(index) | {"marker": ""})
+                panel.plot(rows.time, rows.estimate, label=name, markevery=[], **series_style(index))
             panel.set_title(f"{drug} on {item} ({chances[drug, item]:.2f})", fontsize=8)
         figure.suptitle(
             f"{fit.layout.subject} {subject}: drug effects, with each edge's probability", fontsize=10
@@ -132,7 +132,8 @@ def network(fit: "BagelFit", subject: Any, data: Source | None = None) -> "Figur
             panel.set(title=f"{layout.time} {time:.4g}", xlim=(-0.5, 1.7), ylim=(1, 0))
             panel.set_axis_off()
         figure.supxlabel(
-            "Solid red raises the score and dashed blue lowers it; width shows the size. Grey drugs were not taken.",
+            "Solid red raises the score and dashed blue lowers it; width shows the size. Grey drugs were "
+            "not taken.",
             fontsize=8,
         )
     return figure

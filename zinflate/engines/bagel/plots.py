@@ -48,7 +48,7 @@ def covariates(fit: "BagelFit") -> "Figure":
             for cluster in range(count):
                 rows = table[(table.term == term) & (table.cluster == cluster + 1)]
                 places = np.arange(len(items)) + (cluster - (count - 1) / 2) * 0.7 / count
-                style = series_style(cluster) | {"linestyle": "none"}
+                style: dict[str, Any] = series_style(cluster) | {"linestyle": "none"}
                 panel.hlines(places, rows.lower, rows.upper, color=style["color"], linewidth=1)
                 panel.plot(rows.estimate, places, label=f"Cluster {cluster + 1}", **style)
             panel.set(title=term, yticks=range(len(items)), yticklabels=items, ylim=(len(items) - 0.5, -0.5))

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -23,7 +23,7 @@ RARE_VISITS = 20
 NO_DRUG = "none"
 
 Regimen = str | Iterable[str]
-Regimens = Sequence[Regimen] | Mapping[str, Regimen] | pd.DataFrame
+Regimens: TypeAlias = Sequence[Regimen] | Mapping[str, Regimen] | pd.DataFrame
 Choices = Sequence[tuple[int, Sequence[str]]]
 Weights = Mapping[str, float] | Sequence[str]
 

@@ -105,7 +105,7 @@ class BagelFit(Result):
 
     @property
     def membership(self) -> pd.DataFrame:
-        """Each subject's probability of each cluster. What is short of 1 belongs to clusters that come and go."""
+        """Each subject's probability of each cluster. The rest belongs to clusters that come and go."""
         subjects, snapshots = self.visits.subjects, self.snapshots
         numbers = partition.clusters_of_slots(snapshots.matched, snapshots.weights.shape[1]).astype(np.int8)
         drawn = partition.by_cluster(numbers, np.asarray(snapshots.labels))
@@ -128,8 +128,8 @@ class BagelFit(Result):
 
     @property
     def edges(self) -> pd.DataFrame:
-        """Each cluster, drug and item: the edge's `probability`, whether it is `selected` (above 0.5), and the
-        drug's mean effect over the cluster's `visits` with it."""
+        """Each cluster, drug and item: the edge's `probability`, whether it is `selected` (above 0.5),
+        and the drug's mean effect over the cluster's `visits` with it."""
         return tables.edges(self)
 
     def select_edges(self, fdr: float = 0.05) -> pd.DataFrame:
@@ -153,12 +153,12 @@ class BagelFit(Result):
 
     @property
     def baseline(self) -> pd.DataFrame:
-        """Each cluster's mean and SD of the covariates and items at the first visit, and of the number of visits."""
+        """Each cluster's mean and SD of the first visit's covariates and items, and of the visit count."""
         return tables.baseline(self)
 
     @property
     def drug_use(self) -> pd.DataFrame:
-        """For each cluster and drug, the subjects who ever took it, and the number and share of visits with it."""
+        """For each cluster and drug, the subjects who ever took it, and the visits with it."""
         return tables.drug_use(self)
 
     @property
@@ -172,14 +172,14 @@ class BagelFit(Result):
 
     @float64
     def drug_effects(self, subject: Any, data: Source | None = None) -> pd.DataFrame:
-        """Each drug's effect on each item at each of a subject's visits, whether or not it was `taken` then."""
+        """Each drug's effect on each item at each of a subject's visits, `taken` then or not."""
         return prediction.drug_effects(self, self.layout.visits(self.table(data)), subject)
 
     @float64
     def predict(self, data: Source | None = None, kind: str | None = None) -> pd.DataFrame:
         """A row for each row of `data` and each item, in order; empty where a drug or covariate is missing.
 
-        `kind` is `p_symptom`, the chance of a score above the lowest (the default for ordinal items), or `mean`.
+        `kind` is `p_symptom`, the chance of a score above the lowest (the ordinal default), or `mean`.
         A subject of the fit keeps their cluster. Anyone else's follows from their scores in `data`, so leave
         the scores of the visits to forecast empty.
         """

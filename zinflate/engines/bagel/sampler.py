@@ -19,7 +19,7 @@ from zinflate_kernels.bagel.model import Data, State
 from zinflate_kernels.padding import padded_size
 
 SAMPLER = "Gibbs sampling with split-merge, edge and Hamiltonian moves"
-FIRST_SLOTS, MAX_SLOTS = 8, 64
+FIRST_SLOTS, MORE_SLOTS, MAX_SLOTS = 8, 8, 64
 WARMUP, MIN_DRAWS, MAX_DRAWS, PATIENCE = 100, 250, 4_000, 500
 # Iterations between split-merge moves. With more than `WIDE` columns one move costs several iterations.
 WIDE, PERIODS, WIDE_PERIODS = 200, (1, 4, 25), (2, 10, 100)
@@ -36,17 +36,20 @@ def _rounded_up(size: int) -> int:
 def arrays(layout: Layout, visits: Visits, priors: Priors, sparse: bool) -> Data:
     size, people = _rounded_up(len(visits)), len(visits.subjects)
     padding = size - len(visits)
+    padded: dict[str, Any] = {
+        "design": layout.design(visits, size),
+        "scores": np.pad(visits.scores.T, [(0, 0), (0, padding)], constant_values=np.nan),
+        "person": np.pad(visits.person, (0, padding), mode="edge"),
+        "present": np.arange(_rounded_up(people)) < people,
+        "group": layout.group,
+    }
     return Data(
-        design=layout.design(visits, size),
-        scores=np.pad(visits.scores.T, [(0, 0), (0, padding)], constant_values=np.nan),
-        person=np.pad(visits.person, (0, padding), mode="edge"),
-        present=np.arange(_rounded_up(people)) < people,
-        group=layout.group,
+        **padded,
         prior=priors.arrays(sparse),
         covariates=len(layout.covariates.names),
         drugs=len(layout.drugs),
         continuous=layout.outcomes.continuous,
-    )  # type: ignore[arg-type]
+    )
 
 
 def shared_draws(layout: Layout, draws: Draws) -> tuple[Draws, Labels]:
@@ -68,7 +71,7 @@ def _enlarged(limit: int, states: list[State], _: int) -> list[State]:
     count = states[0].edges.shape[1]
     if count == limit or max(int(state.most_clusters) for state in states) < count:
         return states
-    growth = [(0, 0), (0, min(max(FIRST_SLOTS, count // 2), limit - count)), (0, 0)]
+    growth = [(0, 0), (0, min(max(MORE_SLOTS, count // 2), limit - count)), (0, 0)]
     grown: list[Any] = [(np.pad(state.edges, growth), np.pad(state.coefficients, growth)) for state in states]
     return [
         state._replace(edges=edges, coefficients=values)

@@ -94,7 +94,7 @@ class StatedModel:
         }
 
     def simulate(self, visits: Source, seed: int = 0) -> pd.DataFrame:
-        """`visits` (subjects, times, covariates and drugs) with scores, and each subject's `true_cluster` from 1."""
+        """`visits`, a table of subjects, times, covariates and drugs, with scores and `true_cluster`."""
         check_whole("seed", seed, 0)
         frame, random = read(visits), np.random.default_rng(seed)
         people, (elapsed,) = columns.labels(frame, self.subject), _matrix(frame, [self.time]).T[1:]

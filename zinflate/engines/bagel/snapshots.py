@@ -58,7 +58,7 @@ class Snapshots:
         return replace(self, **{name: value[chosen] for name, value in values.items() if value is not None})
 
     def estimate(self, layout: Layout, edges: np.ndarray, sizes: np.ndarray) -> "Snapshots":
-        """One snapshot of posterior means, whose clusters have these `edges` (clusters, drugs, items) alone."""
+        """One snapshot of posterior means, with these `edges` (clusters, drugs, items) alone."""
         draws = partition.by_cluster(self.coefficients, self.matched)
         coefficients = draws.sum(axis=0) / np.maximum((draws != 0).sum(axis=0), 1)
         coefficients[..., len(layout.covariates.names) :] *= edges.mT.repeat(

@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from zinflate.engines.bagel.result import BagelFit
 
 ASSOCIATIONS = (
-    "Effects and rankings are associations: whatever led to a drug being prescribed, beyond the covariates, may "
-    "also lead to the symptoms."
+    "Effects and rankings are associations: whatever led to a drug being prescribed, beyond the "
+    "covariates, may also lead to the symptoms."
 )
 MAX_SUMMARY_EDGES, MAX_SUMMARY_CORRELATIONS = 40, 10
 # A smaller cluster's averages would come close to one person's own values.
@@ -35,10 +35,11 @@ def _model(fit: "BagelFit") -> str:
     return (
         f"{fit.sizes.sum():,} subjects, {fit.n_visits:,} visits, {len(layout.items)} {kind} item(s), "
         f"{len(layout.drugs)} drug(s).{''.join(limits)}\n"
-        f"Covariates: {', '.join(layout.covariates.names[1:]) or 'none'}. "
-        f"Effect modifiers: {', '.join(layout.modifiers.names[1:] + ['time'] * bool(layout.time_basis.size)) or 'none'}.\n"
+        f"Covariates: {', '.join(layout.covariates.names[1:]) or 'none'}. Effect modifiers: "
+        f"{', '.join(layout.modifiers.names[1:] + ['time'] * bool(layout.time_basis.size)) or 'none'}.\n"
         f"{fit.posterior.describe()}\n"
-        f"WAIC {fit.waic:,.1f} (SE {fit.criteria['waic_se']:,.1f}), with {fit.criteria['p_waic']:,.1f} effective parameters."
+        f"WAIC {fit.waic:,.1f} (SE {fit.criteria['waic_se']:,.1f}), with {fit.criteria['p_waic']:,.1f} "
+        "effective parameters."
     )
 
 
@@ -51,6 +52,7 @@ def summary_blocks(fit: "BagelFit") -> list[Block]:
         else [Note(f"Not converged: do not rely on these results. {fit.posterior.reason}")]
     )
     likely = fit.cluster_count[fit.cluster_count >= 0.005]
+    chances = ", ".join(f"{chance:.2f} for {number}" for number, chance in likely.items())
     blocks += [
         *map(Note, fit.flags.values()),
         _model(fit),
@@ -60,7 +62,7 @@ def summary_blocks(fit: "BagelFit") -> list[Block]:
             "subjects": fit.sizes,
             "selected edges": edges.groupby("cluster").selected.sum().to_numpy(),
         }),
-        "Probability of each number of clusters: " + ", ".join(f"{number}: {chance:.2f}" for number, chance in likely.items()) + ".",
+        f"Probability of each number of clusters: {chances}.",
         Heading("Selected edges"),
     ]  # fmt: skip
     if selected.empty:
@@ -72,9 +74,10 @@ def summary_blocks(fit: "BagelFit") -> list[Block]:
         cut = f" Only the {MAX_SUMMARY_EDGES} most probable are shown." * (len(selected) > MAX_SUMMARY_EDGES)
         blocks += [
             shown(selected.nlargest(MAX_SUMMARY_EDGES, "probability").sort_index()),
-            f"{len(selected):,} of {len(edges):,} edges have a probability above 0.5; {1 - selected.probability.mean():.1%} "
-            f"of them are expected to be false.{cut} The estimate is the mean effect over the visits with the drug, "
-            f"{scale}; a positive one raises the score. {ASSOCIATIONS}",
+            f"{len(selected):,} of {len(edges):,} edges have a probability above 0.5; "
+            f"{1 - selected.probability.mean():.1%} of them are expected to be false.{cut} The estimate is "
+            f"the mean effect over the visits with the drug, {scale}; a positive one raises the score. "
+            f"{ASSOCIATIONS}",
         ]
     correlations = parameters.parameter.str.startswith("correlation")
     many = correlations.sum() > MAX_SUMMARY_CORRELATIONS
@@ -100,11 +103,12 @@ def report_blocks(fit: "BagelFit") -> list[Block]:
     selected = edges[edges.selected]
     blocks: list[Block] = [
         Heading("Methods"),
-        "Each item is a latent normal score, the sum of covariate effects, the effects of the drugs taken and noise "
-        "that is correlated between items. A Dirichlet process clusters the subjects. Each cluster has its own "
-        "coefficients and its own graph of which drugs affect which items; an effect may depend on the modifiers and on "
-        "the time since the first visit. Clusters are those of the draw nearest to the mean co-clustering matrix, and "
-        "every draw is relabelled to match them. WAIC takes the visit as its unit, given the subject's cluster.",
+        "Each item is a latent normal score, the sum of covariate effects, the effects of the drugs taken "
+        "and noise that is correlated between items. A Dirichlet process clusters the subjects. Each "
+        "cluster has its own coefficients and its own graph of which drugs affect which items; an effect "
+        "may depend on the modifiers and on the time since the first visit. Clusters are those of the draw "
+        "nearest to the mean co-clustering matrix, and every draw is relabelled to match them. WAIC takes "
+        "the visit as its unit, given the subject's cluster.",
         Heading("Edges"),
         Plot(
             fit.plot("edges"),
@@ -127,7 +131,8 @@ def report_blocks(fit: "BagelFit") -> list[Block]:
         means = baseline["mean"].map("{:.2f}".format) + baseline.sd.map(" ({:.2f})".format)
         blocks += [
             Heading("Who is in each cluster"),
-            f"Mean (SD) at the first visit, then the share of visits with each drug, in clusters of {LEAST_DESCRIBED} or more.",
+            "Mean (SD) at the first visit, then the share of visits with each drug, in clusters of "
+            f"{LEAST_DESCRIBED} or more.",
             _by_cluster(baseline, "variable", means, fit.sizes),
             _by_cluster(use, "drug", use.share.map("{:.0%}".format), fit.sizes),
             Plot(fit.plot("coclustering"), "The probability that two subjects share a cluster."),

@@ -1,0 +1,19 @@
+"""Short runs of experiments/bagel_exactness.py."""
+
+import pytest
+
+from experiments.bagel_exactness import enumeration, geweke, total_variation
+
+
+def test_the_whole_sampler_keeps_the_joint_distribution():
+    table = geweke(8000)
+    assert (table.z.abs() < 4).all(), table
+    assert table.ess.min() > 400
+
+
+@pytest.mark.parametrize("by_split_merge", [True, False])
+def test_partitions_and_edges_match_enumeration(by_split_merge):
+    table = enumeration(15_000, by_split_merge)
+    assert (table.z.abs() < 4).all(), table
+    assert table.ess.min() > 400
+    assert total_variation(table) < 0.05
