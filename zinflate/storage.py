@@ -7,6 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Callable
 from importlib import import_module
+from numbers import Number
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -123,11 +124,18 @@ class _Writer:
 
     def _array(self, value: np.ndarray) -> Any:
         if value.dtype == object:
-            return {"objects": self.encode(np.where(pd.isna(value), np.array(None), value).tolist())}
+            return {"objects": self.encode(np.frompyfunc(_cell, 1, 1)(value).tolist())}
         name = f"{len(self.archive.filelist)}.npy"
         with self.archive.open(name, "w", force_zip64=True) as member:
             np.save(member, value, allow_pickle=False)
         return {"array": name}
+
+
+def _cell(value: Any) -> Any:
+    """A table's cell as JSON can hold it. Dates, intervals and the like become their text."""
+    if isinstance(value, int | float | str | np.generic | tuple | list):
+        return value
+    return None if pd.isna(value) else float(value) if isinstance(value, Number) else str(value)  # type: ignore[arg-type]
 
 
 def _plain(values: pd.Series | pd.Index) -> Any:

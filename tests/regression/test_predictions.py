@@ -150,3 +150,19 @@ def test_residuals_are_normal_under_the_right_model(totals_fit, scale):
 
 def test_checks_catch_a_wrong_model():
     assert (zi.fit("alcohol ~ arm + offset(log(days))", TOTALS, family="poisson").check().p <= 0.01).all()
+
+
+def test_an_aliased_covariate_has_no_effect_to_report():
+    fit = zi.fit("alcohol ~ age + months", TOTALS.assign(months=12 * TOTALS.age), zero="inflated")
+    assert fit.effects("months").estimate.isna().all()
+    assert fit.effects("age").estimate.notna().all()
+
+
+def test_levels_that_are_intervals_survive_saving(tmp_path):
+    data = TOTALS.assign(band=pd.cut(TOTALS.age, [0, 30, 45, 99])).set_index(
+        pd.date_range("2020", periods=297, tz="UTC")
+    )
+    fit = zi.fit("alcohol ~ band", data, zero="inflated")
+    fit.save(tmp_path / "fit", include_data=True)
+    pd.testing.assert_frame_equal(zi.load(tmp_path / "fit").effects("band"), fit.effects("band"))
+    pd.testing.assert_frame_equal(zi.load(tmp_path / "fit").predict(data), fit.predict())

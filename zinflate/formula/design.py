@@ -115,6 +115,7 @@ def _learn_variable(text: str, rows: Rows) -> tuple[Variable, np.ndarray]:
                 f"'{text}' has fewer than two levels in the rows used. Remove it from the formula."
             )
         levels.sort(key=lambda level: level != value.reference)
+        levels = [level if isinstance(level, int | float) else str(level) for level in levels]
         variable = Variable(text, state, levels, value.sum_to_zero)
     else:
         variable = Variable(text, state, width=len(value) if value.ndim == 2 else None)

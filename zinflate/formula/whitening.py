@@ -29,7 +29,7 @@ def whiten(matrix: np.ndarray) -> Whitening:
     triangle: Any = np.zeros((size, size))
     for start in range(0, rows, _CHUNK):
         triangle = np.linalg.qr(np.vstack([triangle, matrix[:, start : start + _CHUNK].T]), mode="r")
-    least = _ALIASED * np.linalg.norm(triangle, axis=0)
+    least = _ALIASED * np.abs(triangle).max(axis=0, initial=0)
     kept = np.flatnonzero(least > 0)
     while True:
         reduced = np.linalg.qr(triangle[:, kept], mode="r") if len(kept) < size else triangle

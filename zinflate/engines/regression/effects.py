@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -130,9 +131,9 @@ def _is_stepwise(terms: Terms, name: str) -> bool:
 
 
 def _constant(value: Any, count: int) -> Values:
-    if isinstance(value, str):
-        return pd.Categorical.from_codes(np.zeros(count, np.int8), [value])
-    return np.full(count, float(value))
+    if isinstance(value, Real):
+        return np.full(count, float(value))
+    return pd.Categorical.from_codes(np.zeros(count, np.int8), [str(value)])
 
 
 def infer(
@@ -141,6 +142,12 @@ def infer(
     before, after = (
         checked_covariates(terms, rows.replace(name, v)) for v in (contrast.before, contrast.after)
     )
+    changed = np.concatenate(
+        [(before.fixed[part] != after.fixed[part]).any(axis=1) for part in terms.designs]
+    )
+    if (changed & estimates.aliased).any():
+        # The data cannot tell this change from that of another column.
+        return Inference(*np.full((4, len(COMPONENTS)), np.nan))
     # Both settings go in one call, so that they share one rule and its error cancels.
     both, shares = before.joined(after), np.kron(np.eye(2), weights / weights.sum())
 

@@ -110,7 +110,7 @@ class RegressionFit(Result):
                 "This fit was saved without its rows. Pass data where that is an argument, or save the fit with "
                 "include_data."
             )
-        return select(self.model, self.data)
+        return select(self.model, self.data, learnt=self.terms)
 
     @float64
     def predict(

@@ -36,7 +36,7 @@ class Quadrature(Likelihood):
             return stage.Capacity(0, 0)
         blocks = packing.strip_capacity(max(len(arrangement.cells[0]) for arrangement in self.arrangements))
         return stage.Capacity(
-            blocks, padded_size(max(map(self._tiles, rules)), 32 if self.axes < 3 else 256, 8)
+            blocks, padded_size(max(map(self._tiles, rules)), 32 * 8 ** max(self.axes - 2, 0), 8)
         )
 
     def _tiles(self, rungs: tuple[int, ...]) -> int:

@@ -51,12 +51,17 @@ Member = tuple[Sample, Scaling, Arrangement]
 
 
 def layout_of(sample: Sample, scalings: Sequence[Scaling]) -> Layout:
-    """One layout for samples of one model. Parts share a width, so that few programs serve all formulas."""
+    """One layout for samples of one model. Narrow parts share a width, so that few programs serve all formulas."""
     distribution = sample.terms.model.distribution
-    widest = max(len(whitening.columns) for scaling in scalings for whitening in scaling.fixed.values())
-    width = snug_size(widest, LEAST_WIDTH)
-    tabled = "dispersion" in scalings[0].constant
-    widths = tuple(1 if tabled and part == "dispersion" else width for part in ordered_parts(distribution))
+    own = {
+        part: max(len(scaling.fixed[part].columns) for scaling in scalings)
+        for part in ordered_parts(distribution)
+    }
+    shared = min(max(own.values()), 2 * LEAST_WIDTH)
+    tabled = {"dispersion"} & scalings[0].constant
+    widths = tuple(
+        1 if part in tabled else snug_size(max(count, shared), LEAST_WIDTH) for part, count in own.items()
+    )
     return Layout(distribution, widths, scalings[0].random[0].parts if scalings[0].random else ())
 
 
