@@ -2,11 +2,17 @@
 
 import io
 import sys
-from importlib import import_module
 
 import typer
 
+from zinflate.cli.bagel import bagel
 from zinflate.cli.common import BAD_INPUT
+from zinflate.cli.compare import compare
+from zinflate.cli.fit import fit
+from zinflate.cli.hmm import hmm
+from zinflate.cli.predict import predict
+from zinflate.cli.study import study
+from zinflate.cli.tlfb import tlfb
 from zinflate.errors import InputError
 from zinflate.runtime import clear_compile_cache
 
@@ -17,11 +23,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for name in ("fit", "compare", "predict", "tlfb", "hmm", "bagel", "study"):
-    try:
-        app.command(name)(getattr(import_module(f"zinflate.cli.{name}"), name))
-    except ModuleNotFoundError:
-        continue
+for command in (fit, compare, predict, tlfb, hmm, bagel, study):
+    app.command()(command)
 app.command("clear-cache", help="Delete the compiled programs kept between runs.")(clear_compile_cache)
 
 
