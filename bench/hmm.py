@@ -10,9 +10,7 @@ A posterior's cost is the CPU seconds, warm-up included, for each effective draw
 
 import dataclasses
 import json
-import os
 import resource
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -22,7 +20,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pandas as pd
-from harness import HERE, install, machine, report, timed
+from harness import HERE, install, machine, report, stan, timed
 
 import zinflate as zi
 from zinflate import device
@@ -63,48 +61,21 @@ def peer_cost(name: str, seconds: float, draws: np.ndarray) -> float:
     return PER * seconds / ess.min()
 
 
-def write_panel(data: pd.DataFrame, folder: Path) -> Path:
+def panel_of(data: pd.DataFrame) -> dict:
     counts = data.pivot(index="week", columns="subject", values="count")
     since = counts.index.to_numpy() - (counts.index.max() - 3)
-    panel = {
+    return {
         "weeks": counts.shape[0],
         "people": counts.shape[1],
         "traits": data.groupby("subject")[TRAITS].first().to_numpy().tolist(),
         "change": np.column_stack([since >= 0, since.clip(0)]).tolist(),
         "count": counts.to_numpy().tolist(),
     }
-    (folder / "panel.json").write_text(json.dumps(panel))
-    return folder / "panel.json"
 
 
-def stan_cost(panel: Path, chains: int, iterations: int) -> float:
-    prefix = install("cmdstan")
-    program = prefix / "zinflate_hmm"
-    if not program.exists():
-        shutil.copy(HERE / "peers" / "hmm.stan", program.with_suffix(".stan"))
-        make = [
-            "make",
-            "-s",
-            "-C",
-            prefix / "bin" / "cmdstan",
-            "STANCFLAGS=--O1",
-            "STAN_NO_RANGE_CHECKS=true",
-            program,
-        ]
-        subprocess.run(["micromamba", "run", "-p", prefix, *make], check=True, stdout=subprocess.DEVNULL)
-    start, draws = os.times(), []
-    for chain in range(chains):
-        output = panel.with_name("draws.csv")
-        options = f"sample num_warmup={iterations} num_samples={iterations} random seed={chain + 1}".split()
-        subprocess.run(
-            [program, *options, "data", f"file={panel}", "output", f"file={output}"],
-            check=True,
-            capture_output=True,
-        )
-        draws.append(
-            pd.read_csv(output, comment="#", usecols=lambda name: "__" not in name and "score" not in name)
-        )
-    return peer_cost("Stan", sum(os.times()[2:4]) - sum(start[2:4]), np.stack(draws))
+def stan_cost(data: pd.DataFrame, chains: int, iterations: int) -> float:
+    seconds, draws = stan("hmm", panel_of(data), chains, iterations)
+    return peer_cost("Stan", seconds, np.stack(draws))
 
 
 def in_r(script: str, *arguments: object) -> dict:
@@ -117,19 +88,16 @@ def in_r(script: str, *arguments: object) -> dict:
 
 def small(folder: Path, source: str = "example:states") -> None:
     data = zi.read(source)
-    ours, panel, job = (
-        our_cost(data, range(6)),
-        write_panel(data, folder),
-        f"posterior at 45 x 16, {PER:,} effective draws",
-    )
-    report(job, ours, "Stan", stan_cost(panel, 4, 1000), 5)
+    ours, job = our_cost(data, range(6)), f"posterior at 45 x 16, {PER:,} effective draws"
+    report(job, ours, "Stan", stan_cost(data, 4, 1000), 5)
+    (panel := folder / "panel.json").write_text(json.dumps(panel_of(data)))
     jags = in_r("hmm_jags.R", panel, 10_000)
     report(job, ours, "JAGS", peer_cost("JAGS", jags["seconds"][0], np.array(jags["draws"])), 300)
 
 
-def large(folder: Path, iterations: str = "1000") -> None:
+def large(_: Path, iterations: str = "1000") -> None:
     data = study(2500, 20)
-    ours, theirs = our_cost(data, range(3)), stan_cost(write_panel(data, folder), 1, int(iterations))
+    ours, theirs = our_cost(data, range(3)), stan_cost(data, 1, int(iterations))
     report(f"posterior at 2,500 x 20, {PER:,} effective draws", ours, "Stan", theirs, 10)
 
 
@@ -151,7 +119,8 @@ def ml(folder: Path, source: str) -> None:
     data.to_csv(folder / "rows.csv", index=False)
     theirs = in_r("hmm_depmix.R", folder / "rows.csv")
     print(
-        f"  log-likelihood {runs[0][1].loglik:.4f} against {theirs['loglik']:.4f}; first fit {runs[0][0]:.1f} s"
+        f"  log-likelihood {runs[0][1].loglik:.4f} against {theirs['loglik']:.4f}; "
+        f"first fit {runs[0][0]:.1f} s"
     )
     ours = np.median([seconds for seconds, _ in runs[1:]])
     report("maximum likelihood, two Poisson states, 570 people", ours, "depmixS4", theirs["seconds"], 10)
@@ -171,7 +140,8 @@ def gradient(_: Path, people: str = "1000000") -> None:
     seconds = timed(lambda: jax.block_until_ready(device.compiled(subject_scores, model)(*arguments)))[0]
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     print(
-        f"gradient at {int(people):,} x 20 on {device.name()}: {1000 * seconds:.1f} ms of wall time, {peak:.1f} GB at peak"
+        f"gradient at {int(people):,} x 20 on {device.name()}: {1000 * seconds:.1f} ms of wall time, "
+        f"{peak:.1f} GB at peak"
     )
 
 

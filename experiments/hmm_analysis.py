@@ -17,7 +17,7 @@ EXAMPLE = {"formula": "count ~ 1", "data": "example:states", **MODEL, "change_po
 
 
 def cohort(path: str, column: str = "cocaine", family: str = "poisson") -> dict:
-    """The arguments of the model for weekly rows with id, week, days, age and male; treatment starts in week 0."""
+    """The model for weekly rows with id, week, days, age and male. Treatment starts in week 0."""
     data = pd.read_csv(path)
     bounded = family.endswith("binomial")
     return {
@@ -49,7 +49,8 @@ def analyse(arguments: dict, folder: Path) -> bool:
     effect = fit.study_effect()
     show(
         "Full study effect",
-        f"{len(effect.subjects)} of {effect.eligible}; posterior mean {effect.estimate:.1f} ({effect.lower:.0f}, {effect.upper:.0f})",
+        f"{len(effect.subjects)} of {effect.eligible}; "
+        f"posterior mean {effect.estimate:.1f} ({effect.lower:.0f}, {effect.upper:.0f})",
     )
     moves = fit.transitions().query("destination == 1")
     show("Mean probability of high use next", moves.pivot_table("estimate", "week", "origin"))

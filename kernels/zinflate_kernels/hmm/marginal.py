@@ -79,7 +79,7 @@ def log_integrand(model: Model, values: Array, panel: Panel, sites: Sites, nodes
 def _over_blocks(
     model: Model, panel: Panel, rule: Rule, each: Callable[..., Any], height: int
 ) -> tuple[Array, Array]:
-    """(R,) and (height, R) from `each(terms, width)` of every block, where `terms(values)` are its log terms."""
+    """(R,) and (height, R) from `each(terms, width)` of each block; `terms(values)` are its log terms."""
     capacity = len(rule.subject)
     width = block_rows(len(panel.count), len(rule.log_weight), capacity)
 

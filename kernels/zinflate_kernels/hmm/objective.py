@@ -37,7 +37,7 @@ class Problem(NamedTuple):
 
 
 def _marginal(model: Model, values: Array, problem: Problem) -> tuple[Array, Array]:
-    """The log-likelihood with the change point summed out, and each subject's share (N, P) of its gradient."""
+    """The log-likelihood, summed over change points, and each subject's share (N, P) of its gradient."""
     panel = problem.panel
 
     def add(candidate: Array, so_far: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -23,7 +23,7 @@ class Columns(NamedTuple):
         return len(self.fixed) + self.varying.shape[1]
 
     def predictor(self, coefficients: Array) -> Array:
-        """From coefficients (..., P, N) to (T, ..., N); T is 1 if nothing varies. Uses the first candidate."""
+        """From coefficients (..., P, N) to (T or 1, ..., N), under the first candidate."""
         split = len(self.fixed)
         value = (coefficients[..., :split, :] * self.fixed).sum(-2)[None]
         if not self.varying.shape[1]:
@@ -33,7 +33,7 @@ class Columns(NamedTuple):
 
 
 class Panel(NamedTuple):
-    """Arrays are (T, N), or (1, N) where they do not vary. Cells that are not `observed` hold any valid value."""
+    """Arrays are (T, N), or (1, N) if constant. Cells that are not `observed` hold any valid value."""
 
     count: Array
     observed: Array

@@ -135,7 +135,7 @@ class Model(ABC):
         return groups
 
     def predictors(self, parts: dict[str, Array], panel: Panel, level: Array) -> dict[str, Array]:
-        """The distribution's predictors, which broadcast to (T, K, Q, N), given each state's `level` (K, Q, N)."""
+        """The distribution's predictors, broadcastable to (T, K, Q, N), at the states' `level` (K, Q, N)."""
         location = level + (panel.mean.predictor(parts["mean"]) + panel.offset)[:, None, None]
         predictors = {"mean": jnp.minimum(location, LARGEST_LOCATION)}
         if "zero" in parts:

@@ -51,7 +51,7 @@ def hmm(
         zero: `none`, `inflated` or `hurdle`. `zero_formula` defaults to the terms of `formula`.
         transition: The terms of a move's logit, taken at the time of arrival. `previous` is the state left.
         change_point: The first time after the change, a list of candidates, or `"unknown"`. It adds the
-            transition term `post`; `change_shape="linear"` adds `post_weeks`, and `"quadratic"` its square too.
+            transition term `post`; `change_shape` `linear` adds `post_weeks`, and `quadratic` its square.
         order: 1 or 2: how many earlier states a move depends on.
         subject_effects: Give each subject its own low level and gap between levels.
         emission_lag: 1 lets a count depend on the previous state.

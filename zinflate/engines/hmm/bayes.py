@@ -18,7 +18,7 @@ from zinflate.engines.hmm.integration import ROUGH, Anchors, Integrator, Placeme
 from zinflate.engines.hmm.optimum import Peak, Search, unresolved_reason
 from zinflate.engines.hmm.parameters import names_of, reported
 from zinflate.sampling import Posterior, Settings, run_chains, sample_hamiltonian, sample_importance
-from zinflate.sampling.hamiltonian import shorten_steps as shorten_steps
+from zinflate.sampling.hamiltonian import shorten_steps
 from zinflate_kernels.hmm.autoregression import Autoregression
 from zinflate_kernels.hmm.objective import JointDensity, MarginalDensity, Parameters, Problem
 
@@ -215,9 +215,17 @@ class _Sampler:
 def posterior_estimate(search: Search, peak: Peak) -> Estimate:
     layout = search.series.layout
     size, axes = np.linalg.eigh(search.curvature(peak)[1])
+    centre, root = peak.position, axes / np.sqrt(np.abs(size).clip(0.05))
+    if (
+        peak.rivals is not None
+        and np.linalg.norm(np.linalg.solve(root, (peak.rivals - centre).T), axis=0).max() > 3
+    ):
+        # Chains and proposals start around every mode, so that the diagnostics see them all.
+        centre = peak.rivals.mean(0)
+        root = np.linalg.cholesky(root @ root.T + np.cov(peak.rivals.T, bias=True))
     problem = peak.problem._replace(
-        centre=peak.problem.basis @ peak.position,
-        basis=peak.problem.basis @ axes / np.sqrt(np.abs(size).clip(0.05)),
+        centre=peak.problem.basis @ centre,
+        basis=peak.problem.basis @ root,
         prior=peak.problem.prior._replace(rounding=np.array(1e-12)),
     )
     sampler = _Sampler(search, problem, np.random.default_rng(layout.specification.seed))

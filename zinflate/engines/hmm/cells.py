@@ -21,7 +21,7 @@ MAX_COUNT = 1e7
 def made_columns(specification: Specification) -> set[str]:
     """The names that the model supplies, whatever the data hold."""
     change = () if specification.change_point is None else ("post", "post_weeks")
-    return {*change, *{"hmm": (PREVIOUS,), "lagged": LAGS}.get(specification.model, ())}
+    return {PREVIOUS, *change, *(LAGS if specification.model == "lagged" else ())}
 
 
 def readers_of(specification: Specification, part: str) -> dict[str, Reader]:
@@ -74,8 +74,8 @@ class Cells:
         count[given] = response.numbers(self._table.where(given))
         if (bad := given & ~((count >= 0) & (count == np.round(count)) & (count <= MAX_COUNT))).any():
             raise InputError(
-                f"'{response.column or response.text}' has {count[bad][0]:g} in {self._table.first(bad)}; a count "
-                f"must be a whole number, not negative and at most {MAX_COUNT:,.0f}."
+                f"'{response.column or response.text}' has {count[bad][0]:g} in {self._table.first(bad)}; "
+                f"a count must be a whole number, not negative and at most {MAX_COUNT:,.0f}."
             )
         return self._spread(count)
 
@@ -86,7 +86,7 @@ class Cells:
         amount = self._spread(columns.numbers(self.frame, name))
         if (bad := (self.count > 0) & (amount <= 0)).any():
             raise InputError(
-                f"Column '{name}' has {amount[bad][0]:g} in {self.rows.first(bad)}, where the count is positive. "
+                f"Column '{name}' has {amount[bad][0]:g} in {self.rows.first(bad)}, with a positive count. "
                 "An amount must be positive, or empty if it is unknown."
             )
         return np.where(self.count > 0, amount, np.nan)
@@ -100,6 +100,9 @@ class Cells:
         }
         filled = {name: self._filled(name, reader) for name, reader in readers.items()}
         filled[specification.time] = timeline.time
+        if specification.model != "hmm":
+            # A regression has no states, so the transition's terms in them drop out as aliased.
+            filled[PREVIOUS] = np.zeros(len(timeline.time))
         if specification.model == "lagged":
             for lag, name in enumerate(LAGS, 1):
                 earlier = np.where(timeline.position >= lag, np.roll(self.count, lag), np.nan)
@@ -139,8 +142,8 @@ class Cells:
                         f"Column '{name}' is missing in {self.rows.first(absent)} ({place}), {purpose}."
                     )
                 raise InputError(
-                    f"Column '{name}' changes over time and has no value for {place}, {purpose}. Add a row for "
-                    "that time with the value and an empty count."
+                    f"Column '{name}' changes over time and has no value for {place}, {purpose}. "
+                    "Add a row for that time with the value and an empty count."
                 )
 
     def exposure(self, complete: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -155,15 +158,17 @@ class Cells:
             trials[complete] = rows.get(given, columns.numbers) if isinstance(given, str) else given
             if (bad := (trials < 0) | (trials != np.round(trials))).any():
                 raise InputError(
-                    f"The trials '{given}' are {trials[bad][0]:g} in {self.rows.first(bad)}; they must be whole and not negative."
+                    f"The trials '{given}' are {trials[bad][0]:g} in {self.rows.first(bad)}; "
+                    "they must be whole and not negative."
                 )
             if (bad := complete & (self.count > trials)).any():
                 raise InputError(
-                    f"The count is {self.count[bad][0]:g} in {self.rows.first(bad)}, above its {trials[bad][0]:g} trials ('{given}')."
+                    f"The count is {self.count[bad][0]:g} in {self.rows.first(bad)}, "
+                    f"above its {trials[bad][0]:g} trials ('{given}')."
                 )
         exposed = complete & (trials > 0) & (offset != -np.inf)
         if (bad := ~np.isfinite(offset) & (exposed | (self.count > 0))).any():
             raise InputError(
-                f"The offset is infinite or undefined in {self.rows.first(bad)}. An exposure must be positive."
+                f"The offset is infinite or undefined in {self.rows.first(bad)}. Exposure must be positive."
             )
         return np.where(exposed, trials, 1.0), np.where(exposed, offset, 0.0), exposed

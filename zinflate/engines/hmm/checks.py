@@ -12,7 +12,7 @@ from zinflate.errors import InputError
 
 @dataclass(frozen=True)
 class PredictiveCheck:
-    """`p_value`: the share of replicates whose chi-square exceeds the data's. `ermspe`: their mean RMS error."""
+    """The share of replicates whose chi-square exceeds the data's, and their mean RMS error."""
 
     p_value: float
     ermspe: float
@@ -24,7 +24,7 @@ class PredictiveCheck:
 
 @dataclass(frozen=True)
 class StudyEffect:
-    """Subjects above the lowest state throughout the window before the change, and in it throughout the one after.
+    """Subjects above the lowest state for a whole window before the change, and in it for one after.
 
     `subjects` are those by their most probable states, out of `eligible` whose series span both windows.
     `estimate`, `lower` and `upper` describe the posterior of their number.

@@ -20,7 +20,7 @@ class Criteria:
 
 
 def subject_logliks(subjects: Subjects, scored: np.ndarray | None = None) -> np.ndarray:
-    """Each subject's log-likelihood, with states and effects summed out: a row for each draw, then the point's.
+    """Each subject's marginal log-likelihood: a row for each draw, then one for the point estimate.
 
     With `scored`, it is that of those cells given the subject's others.
     """
@@ -31,7 +31,7 @@ def subject_logliks(subjects: Subjects, scored: np.ndarray | None = None) -> np.
 
     def of(observed: np.ndarray) -> np.ndarray:
         integrator = Integrator.of(series, observed)
-        tolerance = integrator.tolerance / (3 if estimate.posterior else 30)
+        tolerance = integrator.close_tolerance / (1 if estimate.posterior else 10)
         return integrator.logliks(
             anchors, integrator.place(anchors.spaced(anchor_count(series.subjects)), tolerance).rule
         )

@@ -106,11 +106,11 @@ def learn(frame: pd.DataFrame, specification: Specification) -> Series:
     usable = _usable(cells)[2]
     observed = usable & ~np.isnan(cells.count)
     # Without any count, the data are a design to simulate on.
-    needed = _needed(cells, observed if observed.any() else usable)
-    if not needed["mean"].any():
+    needed, informative = _needed(cells, usable), observed if observed.any() else usable
+    if not informative.any():
         raise InputError("No row has a count and all that the model needs beside it.")
     rows = cells.under(candidates[len(candidates) // 2] if candidates else None)
-    parts = {part: _learn_part(part, cells, rows, needed[part]) for part in specification.terms}
+    parts = {part: _learn_part(part, cells, rows, needed[part], informative) for part in specification.terms}
     layout = Layout(specification, timeline.step, candidates, parts)
     if layout.model.size > MAX_PARAMETERS:
         raise InputError(
@@ -196,7 +196,7 @@ def _matrices(design: Design, rows: Rows, states: int) -> np.ndarray:
     return np.stack([design.matrix(_with_previous(rows, states, state)) for state in range(states)])
 
 
-def _learn_part(part: str, cells: Cells, rows: Rows, needed: np.ndarray) -> Part:
+def _learn_part(part: str, cells: Cells, rows: Rows, needed: np.ndarray, counted: np.ndarray) -> Part:
     specification, rows = cells.specification, rows.where(needed)
     states = specification.states if part == "transition" else 0
     if len(rows) < states:
@@ -227,6 +227,7 @@ def _learn_part(part: str, cells: Cells, rows: Rows, needed: np.ndarray) -> Part
         ],
         kind="stable",
     )
+    base = base if states else base[:, counted[needed]]
     whitening = whiten(np.hstack([origin[order, None] * base[source[order]] for origin in origins]))
     kept, left_out = order[~whitening.aliased], order[whitening.aliased]
     return Part(

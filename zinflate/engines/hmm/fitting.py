@@ -42,7 +42,7 @@ def fit_parts(
 
 
 def _estimate(series: Series) -> tuple[Search, Peak, Estimate]:
-    """A regression's grid of errors is refined until a finer one agrees, at the peak and then at the draws."""
+    """A regression's grid of errors is refined until a finer one agrees, at the peak and at the draws."""
     given, search = series.layout.specification, Search.of(series)
     conclude = maximum_likelihood if given.method == "ml" else posterior_estimate
     with progress("Finding the maximum" if given.method == "ml" else "Finding the mode"):

@@ -18,6 +18,7 @@ ROW = 16
 # The tolerance of a rule that guides a search or a sampler.
 ROUGH = 0.02
 _SURVEY_TOLERANCE = 0.03
+_AT_ONCE = 1000
 # A spread below this says nothing about how sharp the likelihood is.
 _LEAST_SPREAD = 0.03
 _AXIS = np.arange(-4.0, 5.0)
@@ -77,6 +78,11 @@ class Integrator:
         return min(3e-3, 0.1 / self.subjects**0.5)
 
     @property
+    def close_tolerance(self) -> float:
+        """For a rule that must hold far from its anchors, as it must over a small study's whole posterior."""
+        return min(self.tolerance / 3, 2e-6 * max(self.subjects, 50))
+
+    @property
     def _capacity(self) -> int:
         if not self.model.subject_effects:
             return self.panel.subjects
@@ -97,23 +103,31 @@ class Integrator:
         """A rule whose error for each subject is about `tolerance` at all of `anchors`."""
         if not self.model.subject_effects:
             return Placement(self.without_effects())
-        centre = anchors.centre()
+        sites, parts, roughness, unresolved = self._no_sites, [], 1.0, 0
+        # Lattices are grown for a share of the subjects at a time, to bound the memory they take.
+        for subjects in np.array_split(np.arange(self.subjects), min(-(-self.subjects // _AT_ONCE), 32)):
+            seeds, own_roughness = self._survey(subjects, anchors.centre(), sites)
+            # A little finer than a standard normal integrand needs.
+            spacing = 0.9 * np.pi * np.sqrt(2 / np.log(2 / tolerance))
+            lattice = refine(self._integrand(anchors, sites), seeds.subject, seeds.nodes, spacing, tolerance)
+            roughness = max(roughness, own_roughness)
+            unresolved += len(np.unique(lattice.subject[~lattice.resolved]))
+            parts.append(_pruned(lattice, tolerance / 30)[:3])
+        subject, nodes, area = (np.concatenate(field, -1) for field in zip(*parts, strict=True))
+        return Placement(self._pack(subject, nodes, np.log(area), sites), unresolved, roughness)
+
+    def _survey(self, subjects: np.ndarray, centre: Anchors, sites: Sites) -> tuple[Lattice, float]:
+        """Fill in these subjects' `sites` from rough lattices, and return those in the sites' frames."""
         mean, sd = (np.array(part) for part in self.model.effect_law(centre.values[0]))
-        everyone = np.repeat(np.arange(self.subjects), _DISC.shape[1])
-        integrand = self._integrand(centre, self._no_sites)
-        survey = refine(integrand, everyone, np.tile(_DISC, self.subjects), 1.0, _SURVEY_TOLERANCE)
-        sites, roughness = self._sites(survey, mean, sd)
-        seeds = survey.where(survey.share > 1e-6)
-        r11, r12, r22, c1, c2 = (part[seeds.subject] for part in sites.frame(mean, sd))
-        nodes = np.stack([r11 * seeds.nodes[0] + r12 * seeds.nodes[1] - c1, r22 * seeds.nodes[1] - c2])
-        # A little finer than a standard normal integrand needs.
-        spacing = 0.9 * np.pi * np.sqrt(2 / np.log(2 / tolerance))
-        lattice = refine(self._integrand(anchors, sites), seeds.subject, nodes, spacing, tolerance)
-        unresolved = len(np.unique(lattice.subject[~lattice.resolved]))
-        lattice = _pruned(lattice, tolerance / 30)
-        return Placement(
-            self._pack(lattice.subject, lattice.nodes, np.log(lattice.area), sites), unresolved, roughness
-        )
+        seeds = np.repeat(subjects, _DISC.shape[1]), np.tile(_DISC, len(subjects))
+        survey = refine(self._integrand(centre, self._no_sites), *seeds, 1.0, _SURVEY_TOLERANCE)
+        sites.precision[:, subjects], sites.shift[:, subjects], roughness = _stand_ins(survey, mean, sd)
+        survey = survey.where(survey.share > 1e-6)
+        (first, second), own = survey.nodes, Sites(*(part[:, survey.subject] for part in sites))
+        r11, r12, r22, c1, c2 = own.frame(mean, sd)
+        return survey._replace(
+            nodes=np.stack([r11 * first + r12 * second - c1, r22 * second - c2])
+        ), roughness
 
     def logliks(self, anchors: Anchors, rule: Rule) -> np.ndarray:
         """(anchors, subjects)."""
@@ -127,7 +141,7 @@ class Integrator:
     def draw_scores(
         self, values: np.ndarray, candidate: np.ndarray, rule: Rule, marks: np.ndarray
     ) -> np.ndarray:
-        """Scores (draws, 2, N) of the subjects' effects given their data, from uniform `marks` (draws, subjects)."""
+        """Scores (draws, 2, N) from the effects' posterior, at uniform `marks` (draws, subjects)."""
         scores, rows = np.zeros((len(marks), 2, self.panel.subjects)), int(rule.rows)
         if not self.model.subject_effects:
             return scores
@@ -186,24 +200,21 @@ class Integrator:
 
         return evaluate
 
-    def _sites(self, survey: Lattice, mean: np.ndarray, sd: np.ndarray) -> tuple[Sites, float]:
-        """Stand-ins with each posterior's mean and its Fisher information, which measures its thinnest ridge."""
-        starts = runs(survey.subject)[0]
-        centre = np.add.reduceat(survey.share * survey.nodes, starts, 1)
-        matrix = np.add.reduceat(survey.share * survey.information, starts, 1)[[[0, 1], [1, 2]]].T
-        offset = survey.nodes - centre[:, survey.subject]
-        covariance = np.add.reduceat(survey.share * offset[:, None] * offset, starts, 2).T
-        roughness = float((matrix * covariance).sum((1, 2)).max() / 2)
-        # The prior supplies the identity, and a likelihood's precision cannot be negative.
-        size, axes = np.linalg.eigh(matrix - np.eye(2))
-        excess = axes * size.clip(0)[:, None] @ axes.mT
-        scale = sd / (sd**2 + _LEAST_SPREAD**2)
-        precision = excess * np.outer(scale, scale)
-        pull = centre.T + np.einsum("nij,jn->ni", excess, centre)
-        sites = self._no_sites
-        sites.precision[:, : self.subjects] = precision[:, [0, 0, 1], [0, 1, 1]].T
-        sites.shift[:, : self.subjects] = (pull * scale + precision @ mean).T
-        return sites, roughness
+
+def _stand_ins(survey: Lattice, mean: np.ndarray, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """Sites with each posterior's mean and its Fisher information, and the greatest roughness."""
+    starts, run = runs(survey.subject)
+    centre = np.add.reduceat(survey.share * survey.nodes, starts, 1)
+    matrix = np.add.reduceat(survey.share * survey.information, starts, 1)[[[0, 1], [1, 2]]].T
+    offset = survey.nodes - centre[:, run]
+    covariance = np.add.reduceat(survey.share * offset[:, None] * offset, starts, 2).T
+    # The prior supplies the identity, and a likelihood's precision cannot be negative.
+    size, axes = np.linalg.eigh(matrix - np.eye(2))
+    excess = axes * size.clip(0)[:, None] @ axes.mT
+    scale = sd / (sd**2 + _LEAST_SPREAD**2)
+    precision = excess * np.outer(scale, scale)
+    shift = (centre.T + np.einsum("nij,jn->ni", excess, centre)) * scale + precision @ mean
+    return precision[:, [0, 0, 1], [0, 1, 1]].T, shift.T, float((matrix * covariance).sum((1, 2)).max() / 2)
 
 
 def _pruned(lattice: Lattice, lost: float) -> Lattice:

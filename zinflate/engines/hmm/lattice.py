@@ -118,7 +118,7 @@ def refine(
 
 
 def _differences(keys: np.ndarray, logs: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ...]:
-    """First and negated second differences (2, M), averaged over anchors, and which nodes have all neighbours."""
+    """First and negated second differences (2, M) over the anchors, and which nodes are enclosed."""
     slope, bend, enclosed = np.zeros((2, len(keys))), np.zeros((2, len(keys))), np.ones(len(keys), bool)
     for axis, stride in enumerate(_STRIDES):
         before, after = (

@@ -21,6 +21,8 @@ _MAX_EVALUATIONS = 400
 _MAX_PLACEMENTS = 25
 # A candidate change point this far below the best has no posterior weight.
 _NEGLIGIBLE = 20.0
+# A second mode at most this far below the best may hold a share of the posterior.
+_RIVAL = 4.0
 _EXACT = 1e-4
 _BATCH = 64
 
@@ -34,6 +36,8 @@ class Peak(NamedTuple):
     placement: Placement
     candidate: int
     reason: str = ""
+    # The positions of all peaks that were found to be nearly as high, its own among them.
+    rivals: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,12 +105,18 @@ class Search:
             # The states or the effects can each explain why subjects differ, and each can be a maximum.
             peaks.append(peaks[0]._replace(position=with_wide_effects(model, peaks[0].position)))
         # A rough rule costs a fifth as much as an exact one, so the long climbs are made on it.
-        rough = (self.polish(peak, self.exact and not model.subject_effects) for peak in peaks)
-        peak = max(rough, key=lambda peak: np.nan_to_num(peak.value, nan=-np.inf))
+        peaks = [self.polish(peak, self.exact and not model.subject_effects) for peak in peaks]
+        heights = np.nan_to_num([peak.value for peak in peaks], nan=-np.inf)
+        peak, rivals = (
+            peaks[heights.argmax()],
+            np.array([peak.position for peak in peaks])[heights >= heights.max() - _RIVAL],
+        )
         if count > 1:
             (peak,), plausible = self._profile(peak, plausible, _NEGLIGIBLE, True)
             peak = peak._replace(problem=self._only(peak.problem, plausible))
-        return self.polish(peak, self.exact) if count > 1 or (self.exact and model.subject_effects) else peak
+        if count > 1 or (self.exact and model.subject_effects):
+            peak = self.polish(peak, self.exact)
+        return peak._replace(rivals=rivals)
 
     def _explore(self, problem: Problem) -> list[np.ndarray]:
         """The best distinct maxima without subject effects."""

@@ -73,9 +73,9 @@ class Ranking(Result):
             return [*blocks, "Smaller AIC and BIC are better."]
         return [
             *blocks,
-            "LPML leaves out one subject at a time; larger is better, and smaller WAIC and DIC are. A difference "
-            "from the best model under two standard errors decides nothing. high_k counts the subjects whose "
-            "term is unreliable (Pareto k above 0.7).",
+            "LPML leaves out one subject at a time; larger is better, and smaller WAIC and DIC are. "
+            "A difference from the best model under two standard errors decides nothing. high_k counts "
+            "the subjects whose term is unreliable (Pareto k above 0.7).",
         ]
 
     def _report_blocks(self) -> list[Block]:
@@ -99,10 +99,8 @@ def _scored_cells(fits: Sequence["HmmFit"]) -> np.ndarray:
     first, *others = (fit.subjects.series for fit in fits)
     for number, other in enumerate(others, 2):
         one, two = first.layout.specification, other.layout.specification
-        if one.method != two.method:
-            raise InputError(
-                f"Fit 1 is by {one.method} and fit {number} by {two.method}. Compare fits of one method."
-            )
+        if (fits[0].estimate.posterior is None) != (fits[number - 1].estimate.posterior is None):
+            raise InputError(f"Only one of fits 1 and {number} has a posterior. Compare fits of one method.")
         same = first.timeline.labels.equals(other.timeline.labels) and np.array_equal(
             first.timeline.time, other.timeline.time
         )

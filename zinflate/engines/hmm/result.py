@@ -129,7 +129,7 @@ class HmmFit(Result):
 
     @_on_device
     def transitions(self, times: Sequence[float] | None = None) -> pd.DataFrame:
-        """Each subject's probability of each move into `times`: by default those on both sides of the change."""
+        """Each subject's probability of each move into `times`; by default, just around the change."""
         return self._hidden().subjects.transition_table(None if times is None else np.ravel(times).tolist())
 
     @_on_device
@@ -145,7 +145,7 @@ class HmmFit(Result):
 
     @_on_device
     def autocorrelation(self, of: str = "residuals", lags: int = 5, pooled: bool = False) -> pd.DataFrame:
-        """The `acf` and `pacf` of the `counts` or of one-step-ahead Pearson `residuals`, by subject or pooled."""
+        """The `acf` and `pacf` of the `counts`, or of their one-step-ahead Pearson `residuals`."""
         check_choice("of", of, ("counts", "residuals"))
         check_whole("lags", lags, 1, 100)
         series = self.subjects.series
@@ -164,7 +164,7 @@ class HmmFit(Result):
 
     @_on_device
     def forecast(self, history: Source | None = None, steps: int = 4, seed: int = 0) -> pd.DataFrame:
-        """States and counts for `steps` times after each subject's last count in `history` (default: the data).
+        """States and counts for `steps` times after each subject's last count in `history`, or in the data.
 
         Give future covariates in rows with an empty count. `lower` and `upper` bound the count itself.
         """
@@ -175,7 +175,7 @@ class HmmFit(Result):
 
     @_on_device
     def simulate(self, data: Source | None = None, seed: int = 0) -> pd.DataFrame:
-        """New subjects with the times and covariates of `data`, or with the fit's own and its missing counts."""
+        """New subjects on the times and covariates of `data`, or on the fit's own with its gaps."""
         if data is None:
             series = self._hidden().subjects.series
         else:
@@ -193,7 +193,7 @@ class HmmFit(Result):
         return HmmFit(*fitting.fit_parts(frame, specification), frame)
 
     def competitors(self) -> Ranking:
-        """This model ranked with its simpler forms and the lagged and AR-error regressions of order 1 and 2."""
+        """This model ranked with its simpler forms and the lagged and AR-error regressions."""
         return rank(alternatives.competitors(self._hidden()))
 
     def compare_states(self, states: Sequence[int] = (2, 3, 4)) -> Ranking:
@@ -201,11 +201,14 @@ class HmmFit(Result):
         return rank([alternatives.variant(self._hidden(), states=count) for count in states])
 
     def sensitivity(self, prior_scale: float = 2.0) -> pd.DataFrame:
-        """The estimates under wider normal priors and under the other order, and how many states stay the same."""
+        """The estimates under wider priors and under the other order, and the share of unchanged states."""
         return alternatives.sensitivity(self._hidden(), prior_scale)
 
     def plot(self, kind: str = "states") -> "Figure":
-        """`states`, `means`, `effects`, `transitions`, `correlation`, `change_point`, `trace` or `autocorrelation`."""
+        """`states`, `means`, `effects`, `transitions`, `correlation` or `change_point`.
+
+        Under Bayes also the chains' `trace` and `autocorrelation`.
+        """
         check_choice("kind", kind, [*plots.PLOTS, *_CHAIN_PLOTS])
         if kind in plots.PLOTS:
             return plots.PLOTS[kind](self)

@@ -25,6 +25,9 @@ CHANGE_SHAPES = {
 }
 
 
+_RESULT_COLUMNS = {"state", "effect", "origin", "destination", "estimate", "lower", "upper", "lag", "pairs"}
+
+
 def is_number(value: object) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
 
@@ -77,6 +80,9 @@ class Specification:
         check_whole("states", self.states, 2, MAX_STATES)
         check_whole("order", self.order, 1, 2)
         check_whole("emission_lag", self.emission_lag, 0, 1)
+        for name in ("subject_effects", "log_lags"):
+            if getattr(self, name) not in (True, False):
+                raise InputError(f"{name} must be True or False, not {getattr(self, name)!r}.")
         for name in ("prior_scale", "lasso", "step"):
             value = getattr(self, name)
             if not (is_number(value) and value > 0) and (name, value) != ("step", None):
@@ -93,6 +99,11 @@ class Specification:
 
     def _check_combinations(self) -> None:
         family = self.distribution.family
+        if self.subject == self.time:
+            raise InputError(f"subject and time are the same column, '{self.time}'.")
+        if taken := _RESULT_COLUMNS.intersection([self.subject, self.time]):
+            raise InputError(f"The results have a column '{taken.pop()}' of their own. Rename yours.")
+
         if self.distribution.bounded and self.trials is None:
             raise InputError(f"The {family} family needs trials: a column or a number.")
         if self.trials is not None and not self.distribution.bounded:

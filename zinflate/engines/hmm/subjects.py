@@ -57,7 +57,7 @@ class Subjects:
     @cached_property
     def rule(self) -> Rule:
         anchors = self.estimate.anchors.spaced(anchor_count(self.series.subjects))
-        return jax.device_put(self.integrator.place(anchors, self.integrator.tolerance / 3).rule)
+        return jax.device_put(self.integrator.place(anchors, self.integrator.close_tolerance).rule)
 
     @cached_property
     def scenarios(self) -> list[paths.Scenario]:

@@ -37,7 +37,7 @@ _FLAGS = {
     "boundary_variance": "The estimate of {} is 0.",
     "boundary_dispersion": "{} is at a limit: the counts vary no more than under a Poisson or binomial law.",
     "boundary_initial": "{} is 0 or 1: some state holds nobody at the first time.",
-    "boundary_gap": "{} has no finite estimate: two states have the same level, or one's counts are all at an end.",
+    "boundary_gap": "{} has no finite estimate: two states coincide, or one's counts are all at an end.",
     "empty_state": "State {} is nearly empty. Fit fewer states.",
     "aliased": "Left out as combinations of other terms: {}.",
     "dropped_rows": "{} counts are treated as missing, for a missing covariate or no exposure.",
@@ -87,7 +87,7 @@ def _description(fit: "HmmFit") -> str:
     given, overview, estimate = fit.specification, fit.overview, fit.estimate
     lines = [
         f"{given.formula}: {given.label}",
-        f"{overview.n_obs:,} counts of {overview.n_subjects:,} subjects; {overview.n_missing:,} times missing.",
+        f"{overview.n_obs:,} counts of {overview.n_subjects:,} subjects; {overview.n_missing:,} missing.",
     ]
     if len(fit.layout.candidates) == 1:
         lines.append(f"The first {given.time} after the change is {fit.layout.candidates[0]:g}.")
@@ -123,11 +123,11 @@ def _methods(fit: "HmmFit") -> str:
     zeros = {"none": "", "inflated": "zero-inflated ", "hurdle": "hurdle "}[given.zero]
     law, order = f"{zeros}{given.distribution.family}", ("first", "second")[given.order - 1]
     text = {
-        "hmm": f"Counts were modelled as {law} given a hidden {order}-order Markov chain of {given.states} ordered "
-        f"states, with transitions {given.transition} on the covariates of the time of arrival. The states were "
-        "summed out exactly.",
-        "lagged": f"Counts were modelled by {law} regression on the previous {given.order} counts, with normal errors.",
-        "ar_error": f"Counts were modelled by {law} regression with {order}-order autoregressive normal errors.",
+        "hmm": f"Counts were modelled as {law} given a hidden {order}-order Markov chain of {given.states} "
+        f"ordered states, with transitions {given.transition} on the covariates of the time of arrival. "
+        "The states were summed out exactly.",
+        "lagged": f"Counts were modelled by {order}-order lagged {law} regression with normal errors.",
+        "ar_error": f"Counts were modelled by {law} regression with {order}-order autoregressive errors.",
     }[given.model]
     if given.subject_effects and given.model == "hmm":
         text += " Each subject had its own lowest level and gap between levels."
@@ -135,8 +135,9 @@ def _methods(fit: "HmmFit") -> str:
     if fit.estimate.posterior is None:
         return text + "Intervals are Wald intervals from the observed information."
     return text + (
-        f"Priors were zinflate's '{given.prior}' set, with normal scales times {given.prior_scale:g} and a lasso of "
-        f"rate {given.lasso:g} on the zero part. Estimates are posterior means with central 95% intervals."
+        f"Priors were zinflate's '{given.prior}' set, with normal scales times {given.prior_scale:g} and a "
+        f"lasso of rate {given.lasso:g} on the zero part. Estimates are posterior means with central 95% "
+        "intervals."
     )
 
 

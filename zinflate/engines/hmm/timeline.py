@@ -36,8 +36,9 @@ class Timeline:
         subjects, longest = len(self.labels), int(self.length.max())
         if subjects * longest > MAX_CELLS or longest > MAX_TIMES or subjects > MAX_SUBJECTS:
             raise InputError(
-                f"{subjects:,} subjects with up to {longest:,} times (subject '{self.labels[self.length.argmax()]}') "
-                f"are past the limit of {MAX_SUBJECTS:,} subjects, {MAX_TIMES:,} times or {MAX_CELLS:,} of both."
+                f"{subjects:,} subjects with up to {longest:,} times "
+                f"(subject '{self.labels[self.length.argmax()]}') are past the limit of {MAX_SUBJECTS:,} "
+                f"subjects, {MAX_TIMES:,} times or {MAX_CELLS:,} of both."
             )
 
     @cached_property
