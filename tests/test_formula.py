@@ -32,7 +32,8 @@ def learn(text, frame=FRAME):
 
 @pytest.mark.parametrize(
     "terms",
-    ["1", "a * b", "0 + a + x", "a:b", "x:a + b", "a / x", "(a + b + x)^2 - a:b", "a * b * x - 1", "C(d) * x",
+    ["1", "a + x + b",
+"a * b", "0 + a + x", "a:b", "x:a + b", "a / x", "(a + b + x)^2 - a:b", "a * b * x - 1", "C(d) * x",
      "bs(x, df=5):b", "poly(x, 2)", "scale(x) + center(d)", "C(a, contr.sum)", "`age (z)` + log(d)"],
 )  # fmt: skip
 def test_columns_and_names_match_formulaic(terms):

@@ -1,5 +1,6 @@
 """The `zinflate` command."""
 
+import gc
 import io
 import sys
 
@@ -31,8 +32,13 @@ app.command("clear-cache", help="Delete the compiled programs kept between runs.
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Importing and tracing make millions of objects that stay alive. Looking among them for garbage, then
+    # and at exit, would take a fifth of a short run.
+    gc.set_threshold(500_000)
     try:
         app()
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(BAD_INPUT)
+    finally:
+        gc.freeze()

@@ -5,8 +5,6 @@ import functools
 import re
 
 import pandas as pd
-from formulaic import Formula
-from formulaic.errors import FormulaicError
 
 from zinflate.errors import InputError
 from zinflate.formula.syntax import is_name, pieces, summands
@@ -73,6 +71,12 @@ def _most_terms(node: ast.expr) -> int:
 @functools.lru_cache(256)
 def products(fixed: str, grouped: tuple[bool, ...]) -> tuple[Product, ...]:
     """The products that span the terms without overlap, given which variables are factors."""
+    if abstract(fixed)[0] == (" + ".join(f"v{index}" for index in range(len(grouped))) or "1"):
+        # A plain sum needs no algebra, and importing formulaic takes longer than most fits.
+        return ((), *(((index, factor),) for index, factor in enumerate(grouped)))
+    from formulaic import Formula
+    from formulaic.errors import FormulaicError
+
     example = pd.DataFrame(
         {f"v{i}": ["a", "b"] if factor else [0.0, 1.0] for i, factor in enumerate(grouped)}
     )
