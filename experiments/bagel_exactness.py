@@ -19,10 +19,22 @@ from scipy import special, stats
 
 from zinflate.runtime import float64
 from zinflate.sampling.diagnostics import ess_and_rhat
-from zinflate_kernels.bagel import base_measure, gaussian, ghk, items, labels, model, slots, split_merge, step
+from zinflate_kernels.bagel import (
+    base_measure,
+    exchange,
+    gaussian,
+    ghk,
+    items,
+    labels,
+    model,
+    slots,
+    split_merge,
+    step,
+)
 from zinflate_kernels.sampling.blocks import run_block
 
 DRUGS, COVARIATES, WIDTH = 2, 2, 2
+MOVES = ["split-merge", "labels", "exchange"]
 GROUP = np.array([0, 0, 1, 2, 1, 2])
 
 
@@ -31,6 +43,7 @@ def tiny_data(people, item_count, prior, continuous):
     random = np.random.default_rng(0)
     visits = 2 * people
     covariates, effects = (np.column_stack([np.ones(visits), random.normal(size=visits)]) for _ in range(2))
+    covariates[:, 1] = np.arange(visits) // 2 % 2
     design = np.hstack([covariates, *(effects * (random.random((visits, 1)) < 0.7) for _ in range(DRUGS))])
     scores = random.normal(0, 2, (item_count, visits + 1))
     scores[:, -1] = scores[0, 1] = np.nan
@@ -84,7 +97,7 @@ def geweke_step(key, state, data, iteration):
     mean = slots.means(data.design, state.coefficients, state.labels[data.person])
     latent = mean + root @ jax.random.normal(noise_key, mean.shape)
     if data.continuous:
-        scores = latent * jnp.exp(-state.log_gaps[0])
+        scores = latent * jnp.exp(-state.log_gaps)[:, None]
     else:
         scores = (latent[..., None] > model.thresholds(state.log_gaps)).sum(axis=-1)
     data = replace(data, scores=jnp.where(jnp.isnan(data.scores), jnp.nan, scores))
@@ -111,7 +124,7 @@ def prior_draws(prior, people, count, continuous, size):
     coefficients = live * random.normal(0, np.sqrt(variances[:, None, GROUP]), live.shape)
     log_gaps = random.normal(0, prior.gap_sd, (size, 2))
     if continuous:
-        log_gaps = np.log(random.gamma(prior.noise[0], 1 / prior.noise[1], (size, 1))) / 2
+        log_gaps = np.log(random.gamma(prior.noise[0], 1 / prior.noise[1], (size, 3))) / 2
     # Uniform over correlation matrices, by rejection from the cube.
     upper = np.triu(random.uniform(-1, 1, (2 * size, 3, 3)), 1)
     candidates = upper + upper.mT + np.eye(3)
@@ -127,7 +140,7 @@ def geweke(iterations, continuous=False):
     people, count = 5, 4
     shapes = np.full(3, 8.0), np.array([5.0, 4.0, 3.0])
     prior = model.Prior(1.3, *shapes, np.array([2.0, 3.0]), 0.3, np.array([8.0, 6.0]), True)
-    data, gaps = tiny_data(people, 3, prior, continuous), 1 if continuous else 2
+    data, gaps = tiny_data(people, 3, prior, continuous), 3 if continuous else 2
     tuning = model.Tuning(np.log(0.25), np.array([90.0] * 3 + [60.0] * gaps + [240.0, 120.0]))
     state = step.start(data, count, gaps)._replace(tuning=tuning)
     draws = pd.DataFrame(run(geweke_step, state, data, iterations))[200:]
@@ -136,8 +149,8 @@ def geweke(iterations, continuous=False):
 
 
 def partition_step(key, state, inputs, iteration):
-    """The edges and coefficients, then either a split or merge or new labels. All else is fixed."""
-    (data, by_split_merge), keys = inputs, jax.random.split(key, 3)
+    """The edges and coefficients, then one of `MOVES`. All else is fixed."""
+    (data, move), keys = inputs, jax.random.split(key, 3)
     state, log_weights = base_measure.update(keys[0], items.update(keys[1], state, data), data)
     (lower, upper), root = (
         data.bounds(state.log_gaps),
@@ -147,11 +160,13 @@ def partition_step(key, state, inputs, iteration):
     shares = ghk.to_shares(lower - mean, upper - mean, state.latent - mean, root)
     scores = labels.Scores(lower, upper, shares, root)
     fits = scores.log_likelihood(data, state.coefficients)
-    state = jax.lax.cond(
-        by_split_merge,
+    moves = [
         lambda: split_merge.update(keys[2], state, data, scores, fits, -1),
         lambda: state._replace(labels=labels.draw(keys[2], state.labels, data, fits, log_weights)),
-    )
+        lambda: exchange.update(keys[2], state, data, scores, fits),
+    ]
+    # An exchange cannot change the number of clusters, so every other move is then a split or merge.
+    state = jax.lax.switch(jnp.where((move == 2) & (iteration % 2 == 0), 0, move), moves)
     mean = slots.means(data.design, state.coefficients, state.labels[data.person])
     latent = mean + ghk.from_shares(lower - mean, upper - mean, shares, root)[0]
     return state._replace(latent=latent), {
@@ -196,14 +211,14 @@ def canonical(seats):
 
 
 @float64
-def enumeration(iterations, by_split_merge):
+def enumeration(iterations, move):
     """Four people with continuous outcomes, whose marginal law is normal. Tight priors fix the rest."""
     count, variances, edge_rate, tight = 3, np.array([1.5, 1.0, 0.6]), 0.4, 1e10
     rates = tight * np.array([edge_rate, 1 - edge_rate])
     prior = model.Prior(0.8, np.full(3, tight), tight * variances, rates, 1.0, np.ones(2), True)
     data = tiny_data(4, 2, prior, continuous=True)
-    state = step.start(data, count, 1)._replace(loadings=np.array([[1, 0, 0], [0.8, 0.6, 0]]))
-    draws = run(partition_step, state, (data, by_split_merge), iterations)
+    state = step.start(data, count, 2)._replace(loadings=np.array([[1, 0, 0], [0.8, 0.6, 0]]))
+    draws = run(partition_step, state, (data, MOVES.index(move)), iterations)
     partitions, edges = exact_posterior(data, np.array([[2, 0.8], [0.8, 2]]), variances, edge_rate, count)
     visited = pd.Series([canonical(seats) for seats in draws["labels"].tolist()])
     table = {f"partition {seats}": (visited == seats, chance) for seats, chance in partitions.items()}
@@ -225,8 +240,7 @@ if __name__ == "__main__":
     for title, test, option in [
         ("Joint distribution, ordinal", geweke, False),
         ("Joint distribution, continuous", geweke, True),
-        ("Enumeration, split-merge alone", enumeration, True),
-        ("Enumeration, label step alone", enumeration, False),
+        *((f"Enumeration, {move}", enumeration, move) for move in MOVES),
     ]:
         result = test(length, option)
         worst = max(worst, result.z.abs().max(skipna=False))

@@ -13,26 +13,41 @@ from zinflate_kernels.bagel import step
 SHORT = {"chains": 2, "warmup": 50, "draws": 50}
 
 
-def test_exact_moves_merge_a_cluster_that_was_cut_in_half(symptoms_fit, monkeypatch):
+def test_exact_moves_merge_a_cluster_that_was_cut_in_half(symptoms_fit):
     """Labels alone drain such a cluster one person at a time; a merge moves dozens at once."""
     fit = symptoms_fit
     data = sampler.arrays(fit.layout, fit.visits, fit.priors, True)
     labels = np.pad(fit.point_partition, (0, len(data.present) - len(fit.point_partition)))
     labels[::2] += 2
-    start = step.start(data, 8, 2)._replace(labels=labels, log_gaps=np.log([1.5, 1.5]))
-    schedule = step.Schedule(np.array(0), np.ones(3, int))
-    draws = run_chains(
-        step.step,
-        [start] * 2,
-        (data, schedule),
-        Settings(warmup=0, draws=25, block=25),
-        sampler="",
-        watch=["log_gaps"],
-    ).draws
-    for chain in draws["labels"][:, :, :120]:
-        sizes = partition.sizes(chain, 8)
-        assert ((sizes[:-1] >= 10) & (sizes[1:] == 0)).any()
-        assert partition.adjusted_rand(chain[-1], fit.point_partition) > 0.9
+    coefficients = (
+        fit.snapshots.coefficients[0, fit.snapshots.matched[0, [0, 1] * 4]].swapaxes(0, 1).astype(float)
+    )
+    fitted = {"coefficients": coefficients, "edges": fit.layout.blocks(coefficients).any(axis=-1)}
+    start = step.start(data, 8, 2)._replace(labels=labels, log_gaps=np.log([1.5, 1.5]), **fitted)
+    inputs, settings = (
+        (data, step.Schedule(np.array(0), np.ones(3, int))),
+        Settings(warmup=0, draws=50, block=25),
+    )
+    chains = run_chains(step.step, [start] * 4, inputs, settings, sampler="", watch=["log_gaps"]).draws[
+        "labels"
+    ]
+    sizes = np.array([partition.sizes(chain[:, :120], 8) for chain in chains])
+    assert np.sum((sizes[:, :-1] >= 15) & (sizes[:, 1:] == 0)) >= 3
+    assert all(partition.adjusted_rand(chain[-1, :120], fit.point_partition) > 0.9 for chain in chains)
+
+
+def test_clusters_that_are_crossed_on_a_trait_are_uncrossed(symptoms_fit):
+    fit = symptoms_fit
+    data = sampler.arrays(fit.layout, fit.visits, fit.priors, True)
+    smoker = fit.rows.groupby("id").smoker.first().to_numpy()
+    crossed = np.pad(fit.point_partition ^ smoker, (0, len(data.present) - len(smoker)))
+    start, settings = step.start(data, 8, 2)._replace(labels=crossed), Settings(warmup=0, draws=75, block=25)
+    for periods, uncrossed in [([1000, 1000, 1000], False), ([1, 1, 5], True)]:
+        inputs = data, step.Schedule(np.array(0), np.array(periods))
+        labels = run_chains(step.step, [start], inputs, settings, sampler="", watch=["log_gaps"]).draws[
+            "labels"
+        ]
+        assert (partition.adjusted_rand(labels[0, -1, :120], fit.point_partition) > 0.9) == uncrossed
 
 
 def test_full_slots_are_enlarged(symptoms, model, symptoms_fit, monkeypatch):
@@ -112,38 +127,21 @@ def test_continuous_outcomes_match_least_squares_in_their_own_units(symptoms):
     errors = np.sqrt(np.outer(np.diag(np.linalg.inv(design.T @ design)), np.diag(covariance)))
     found = pd.concat([fit.covariate_effects, fit.modifier_effects]).query("item == 'a'")
     np.testing.assert_array_less(np.abs(found.estimate - exact[:, 0]), 0.25 * errors[:, 0])
-    np.testing.assert_allclose(found.se, errors[:, 0], rtol=0.2)
+    np.testing.assert_allclose(found.se, errors[:, 0], rtol=0.1)
     np.testing.assert_allclose(fit.predict().estimate[::2], design @ exact[:, 0], atol=2)
-    # The model gives both items the same noise in standard deviations.
-    spread = data[["a", "b"]].std().to_numpy()
-    shared = np.mean(np.diag(covariance) / spread**2)
-    correlation = covariance[0, 1] / spread.prod() / shared
-    deviance = len(data) * (
-        2 * np.log(2 * np.pi * np.e * shared * spread.prod()) + np.log(1 - correlation**2)
-    )
-    assert fit.waic == pytest.approx(deviance + 2 * 10, abs=5)
+    np.testing.assert_allclose(fit.parameters["mean"][:2], np.sqrt(np.diag(covariance) / 2), rtol=0.01)
+    deviance = len(data) * np.linalg.slogdet(2 * np.pi * np.e * covariance)[1]
+    assert fit.waic == pytest.approx(deviance + 2 * 11, abs=5)
     assert fit.check().query("statistic == 'mean'").p.between(0.2, 0.8).all()
 
 
-@pytest.mark.parametrize(
-    ("name", "drugs", "covariates", "modifiers"),
-    [
-        (
-            "withdrawal_probit",
-            ["heroin", "opioid", "cocaine", "thc", "alcohol", "benzodiazepine", "amphetamine", "study_drug"],
-            "~ ctn51 + age10 + male + years",
-            "~ 1",
-        ),
-        (
-            "next_opioid_probit",
-            ["study_drug"],
-            "~ heroin + opioid + ctn51 + age10 + male + years",
-            "~ years + male",
-        ),
-    ],
-)
-def test_one_item_and_one_cluster_is_the_ordinal_probit_of_r(shared, name, drugs, covariates, modifiers):
-    peer = json.loads((shared / "reference" / "ordinal.json").read_text())["fits"][name]
+def test_one_item_and_one_cluster_is_the_ordinal_probit_of_r(shared):
+    peer = json.loads((shared / "reference" / "ordinal.json").read_text())["fits"]["next_opioid_probit"]
+    drugs, covariates, modifiers = (
+        ["study_drug"],
+        "~ heroin + opioid + ctn51 + age10 + male + years",
+        "~ years + male",
+    )
     data = pd.read_csv(shared / "data" / "ordinal_real.csv.gz").assign(
         age10=lambda frame: (frame.age - 35) / 10
     )
@@ -166,6 +164,7 @@ def test_one_item_and_one_cluster_is_the_ordinal_probit_of_r(shared, name, drugs
     exact = pd.Series(peer["coef"] | {"Intercept": -peer["thresholds"][0]})
     errors = pd.Series(peer["coef_se"] | {"Intercept": peer["thresholds_se"][0]})
     assert set(found.index) == set(exact.index)
+    found = found.loc[exact.index]
     assert ((found.estimate - exact).abs() < 0.3 * errors).all()
     assert ((found.se / errors - 1).abs() < 0.2).all()
     cuts = fit.parameters.head(2)

@@ -39,15 +39,15 @@ def propose(
     state: State,
     data: Data,
     scores: Scores,
+    origin: Array,
     members: Array,
-    host: Array,
     guest: Array,
     fresh: Array,
 ) -> tuple[Array, Array, Array]:
     """Edges (Q, D), coefficients (Q, P) and the log of their prior density over their proposal density.
 
     They are drawn for the people `members` if `fresh`, and otherwise are those of slot `guest`.
-    The fit starts from slot `host`.
+    The fit starts from the coefficients `origin` (Q, P).
     """
     precision, used = 1 / state.variances[data.group], members[data.person]
     prior_odds = jax.scipy.special.logit(jnp.minimum(state.edge_rate, 1 - 1e-12))
@@ -78,7 +78,7 @@ def propose(
 
         observed = scores.upper[item] - scores.lower[item] < 2 * normal.FAR
         start = (
-            state.coefficients[item, host],
+            origin[item],
             jnp.diag(precision),
             observed / SD**2,
             jnp.ones(data.drugs, bool),

@@ -69,7 +69,7 @@ class State(NamedTuple):
     labels: Array  # (n,) each person's slot
     edges: Array  # (Q, H, D)
     coefficients: Array  # (Q, H, P), zero where an edge is off
-    log_gaps: Array  # (categories - 2,)
+    log_gaps: Array  # (categories - 2,), or (Q,) for continuous items
     loadings: Array  # (Q, Q + 1), whose rows' directions give the correlation matrix
     variances: Array  # (3,)
     edge_rate: Array
@@ -83,9 +83,9 @@ def thresholds(log_gaps: Array) -> Array:
 
 
 def bounds(scores: Array, log_gaps: Array, continuous: bool) -> tuple[Array, Array]:
-    """The interval (Q, N) of each latent score. A continuous outcome's one "gap" is 1 / sigma."""
+    """The interval (Q, N) of each latent score. A continuous item's "gap" is 1 / sigma."""
     if continuous:
-        missing, scale = jnp.isnan(scores), jnp.exp(log_gaps[0])
+        missing, scale = jnp.isnan(scores), jnp.exp(log_gaps)[:, None]
         values = jnp.nan_to_num(scores)
         lower, upper = scale * (values - HALF_WIDTH), scale * (values + HALF_WIDTH)
         return jnp.where(missing, -FAR, lower), jnp.where(missing, FAR, upper)

@@ -47,7 +47,7 @@ def update(key: Array, state: State, data: Data, scores: Scores, log_likelihood:
             keys[1], division, data, scores, kept, members, anchor, in_chosen, split
         )
         edges, coefficients, log_ratio = approximation.propose(
-            keys[2], state, data, scores, guests, host, guest, split
+            keys[2], state, data, scores, kept, guests, guest, split
         )
         gain = jnp.where(
             guests, scores.log_likelihood(data, coefficients[:, None])[0] - log_likelihood[host], 0.0

@@ -7,10 +7,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from zinflate_kernels.bagel import base_measure, gaussian, ghk, items, labels, noise, slots, split_merge
+from zinflate_kernels.bagel import (
+    base_measure,
+    exchange,
+    gaussian,
+    ghk,
+    items,
+    labels,
+    noise,
+    slots,
+    split_merge,
+)
 from zinflate_kernels.bagel.model import Data, State, Tuning, noise_covariance
 
 SEARCH = 50  # the first iterations, in which clusters are found
+EXCHANGE_EVERY = 5  # of the moves that change whole clusters; the others split or merge
 
 
 class Schedule(NamedTuple):
@@ -39,23 +50,24 @@ def start(data: Data, count: int, gaps: int) -> State:
 
 
 def _move_people(
-    key: Array, state: State, data: Data, log_weights: Array, restructure: Array, turn: Array
+    key: Array, state: State, data: Data, log_weights: Array, move: Array, turn: Array
 ) -> tuple[State, Array]:
-    """New labels and perhaps a split or merge, at fixed shares; and the latent scores' means."""
+    """New labels and perhaps a split, merge or exchange, at fixed shares; and the latent scores' means."""
     mean = slots.means(data.design, state.coefficients, state.labels[data.person])
     if len(log_weights) == 1:
         return state, mean
-    label_key, split_key = jax.random.split(key)
+    label_key, move_key = jax.random.split(key)
     (lower, upper), root = data.bounds(state.log_gaps), gaussian.factor(noise_covariance(state.loadings))
     shares = ghk.to_shares(lower - mean, upper - mean, state.latent - mean, root)
     scores = labels.Scores(lower, upper, shares, root)
     log_likelihood = scores.log_likelihood(data, state.coefficients)
     state = state._replace(labels=labels.draw(label_key, state.labels, data, log_likelihood, log_weights))
-    state = jax.lax.cond(
-        restructure,
-        lambda: split_merge.update(split_key, state, data, scores, log_likelihood, turn),
+    moves = [
         lambda: state,
-    )
+        lambda: split_merge.update(move_key, state, data, scores, log_likelihood, turn),
+        lambda: exchange.update(move_key, state, data, scores, log_likelihood),
+    ]
+    state = jax.lax.switch(move, moves)
     mean = slots.means(data.design, state.coefficients, state.labels[data.person])
     residual, _ = ghk.from_shares(lower - mean, upper - mean, shares, root)
     return state._replace(latent=mean + residual), mean
@@ -67,11 +79,13 @@ def step(
     data, schedule = inputs
     keys, warm = jax.random.split(key, 4), iteration / jnp.maximum(schedule.warmup, 1)
     period = schedule.periods[jnp.where(iteration < schedule.warmup, iteration >= SEARCH, 2)]
-    turn = jnp.where(iteration < schedule.warmup, iteration // period, -1)
+    exchanges, place = divmod(iteration // period, EXCHANGE_EVERY)
+    move = jnp.where((iteration + 1) % period == 0, 1 + (place == EXCHANGE_EVERY - 1), 0)
+    turn = jnp.where(iteration < schedule.warmup, iteration // period - exchanges, -1)
     gain = jnp.where(iteration < schedule.warmup, jnp.clip(0.6 * (1 - warm), 0.03, 0.4), 0.0)
     state = items.update(keys[0], state, data)
     state, log_weights = base_measure.update(keys[1], state, data)
-    state, mean = _move_people(keys[2], state, data, log_weights, (iteration + 1) % period == 0, turn)
+    state, mean = _move_people(keys[2], state, data, log_weights, move, turn)
     state, diverging = noise.update(keys[3], state, data, mean, gain)
     clusters = jnp.count_nonzero(slots.sizes(state.labels, data.present, len(log_weights)))
     state = state._replace(most_clusters=jnp.maximum(state.most_clusters, clusters))

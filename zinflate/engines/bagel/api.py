@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from zinflate import device as devices
 from zinflate.data.files import Source, read
@@ -86,8 +85,7 @@ def bagel(
     table = layout.table(frame)
     visits = layout.visits(table)
     flags = _data_flags(layout, visits, len(table))
-    # The chains have a core each. Idle BLAS threads would spin on those cores and double the time.
-    with devices.using(device), threadpool_limits(1):
+    with devices.using(device):
         raw = sampler.sample(layout, visits, chosen, bool(sparse), max_clusters, settings)
         people = len(visits.subjects)
         labels = raw.flat("labels")[:, :people]

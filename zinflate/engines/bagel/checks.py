@@ -58,7 +58,9 @@ def check(fit: "BagelFit", seed: int) -> pd.DataFrame:
         )[0]
         gaps = snapshot.log_gaps[0]
         scores = (
-            latent * np.exp(-gaps[0]) if outcomes.continuous else np.searchsorted(thresholds(gaps), latent)
+            latent * np.exp(-gaps)[:, None]
+            if outcomes.continuous
+            else np.searchsorted(thresholds(gaps), latent)
         )
         return statistics(np.where(missing, np.nan, scores))
 

@@ -80,7 +80,7 @@ class Outcomes:
     def written(self, latent: np.ndarray, log_gaps: np.ndarray) -> list[Any]:
         """Each item's column, as a user would hold it, for latent scores (rows, items)."""
         if self.categories is None:
-            return list((self.centre + self.unit * latent * np.exp(-log_gaps[0])).T)
+            return list((self.centre + self.unit * latent * np.exp(-log_gaps)).T)
         codes = np.searchsorted(thresholds(log_gaps), latent.T)
         if _are_words(self.categories):
             return [pd.Categorical.from_codes(item, self.categories, ordered=True) for item in codes]

@@ -55,7 +55,8 @@ def arrays(layout: Layout, visits: Visits, priors: Priors, sparse: bool) -> Data
 def shared_draws(layout: Layout, draws: Draws) -> tuple[Draws, Labels]:
     """The parameters that all clusters share, and their elements' names."""
     if layout.outcomes.categories is None:
-        scale, names = {"sigma": np.exp(-draws["log_gaps"])}, {"sigma": ["sigma"]}
+        scale = {"sigma": layout.outcomes.units(draws["log_gaps"])}
+        names = {"sigma": [f"sigma[{item}]" for item in layout.items]}
     else:
         cuts = zip(layout.outcomes.categories[1:], layout.outcomes.categories[2:], strict=False)
         scale = {"thresholds": thresholds(draws["log_gaps"])[..., 1:]}
@@ -91,7 +92,7 @@ def sample(
     settings = replace(settings, block=5 if data.scores.size > MANY_SCORES else 25, min_draws=MIN_DRAWS)
     periods = WIDE_PERIODS if len(layout.group) > WIDE else PERIODS
     schedule = step.Schedule._make(map(np.array, (settings.warmup, periods)))
-    gaps = 1 if layout.outcomes.categories is None else len(layout.outcomes.categories) - 2
+    gaps = len(layout.items) if layout.outcomes.categories is None else len(layout.outcomes.categories) - 2
     posterior = run_chains(
         step.step,
         [step.start(data, min(FIRST_SLOTS, limit), gaps)] * settings.chains,

@@ -59,7 +59,7 @@ class BagelTruth(Truth):
         self.subject = self.arguments["subject"]
         if isinstance(model, StatedModel):
             self.pilot, self.edges = None, model.edges
-            self.shared = [*list(model.thresholds if model.thresholds is not None else (0, 1))[1:]]
+            self.shared = [1.0] * len(model.items) if model.thresholds is None else list(model.thresholds[1:])
             self.shared += model.correlation[np.triu_indices(len(model.items), 1)].tolist()
             return
         self.pilot, self.edges = model.rows.take(model.visits.rows), model.edge_probabilities > 0.5
@@ -105,9 +105,6 @@ class BagelTruth(Truth):
             )
         rows = fit.parameters[["parameter", "mean", "sd", "lower", "upper"]].itertuples(index=False)
         for truth, (name, mean, sd, lower, upper) in zip(self.shared, rows, strict=False):
-            # A fit's sigma is in standard deviations of its own data, so it has no one true value.
-            if name != "sigma":
-                readings.append(
-                    Reading("shared", name, truth, mean, sd, lower, upper, name.startswith("correlation"))
-                )
+            testable = name.startswith("correlation")
+            readings.append(Reading("shared", name, truth, mean, sd, lower, upper, testable))
         return Trial(readings, fit.waic, flagged=bool(fit.flags))
