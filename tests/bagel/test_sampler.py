@@ -9,6 +9,7 @@ from zinflate.engines.bagel import agreement, partition, sampler
 from zinflate.engines.bagel.simulation import StatedModel
 from zinflate.sampling import Settings, run_chains
 from zinflate_kernels.bagel import step
+from zinflate_kernels.sampling.blocks import run_blocks
 
 SHORT = {"chains": 2, "warmup": 50, "draws": 50}
 
@@ -80,6 +81,13 @@ def test_a_checkpoint_resumes_to_the_same_fit(symptoms, model, tmp_path):
     zi.bagel(symptoms, **options, max_draws=25, checkpoint=tmp_path / "run")
     resumed = zi.bagel(symptoms, **options, max_draws=50, checkpoint=tmp_path / "run")
     assert resumed.to_dict() == zi.bagel(symptoms, **options, max_draws=50).to_dict()
+
+
+def test_chains_can_be_batched_for_an_accelerator(symptoms_fit, x64):
+    data = sampler.arrays(symptoms_fit.layout, symptoms_fit.visits, symptoms_fit.priors, True)
+    start, schedule = step.start(data, 8, 2), step.Schedule(np.array(0), np.ones(3, int))
+    chains = run_blocks.eval_shape(step.step, 5, 0, 0, [start] * 3, (data, schedule))
+    assert [draws["labels"].shape for _, draws in chains] == [(5, 128)] * 3
 
 
 def agreeing_draws():

@@ -15,6 +15,7 @@ from zinflate.engines.bagel.priors import Priors
 from zinflate.engines.bagel.regimens import RARE_VISITS
 from zinflate.engines.bagel.result import BagelFit
 from zinflate.engines.bagel.snapshots import Snapshots
+from zinflate.engines.bagel.summary import LEAST_DESCRIBED
 from zinflate.engines.bagel.timing import TIME_EFFECTS
 from zinflate.errors import InputError, check_choice, check_whole
 from zinflate.runtime import float64
@@ -192,6 +193,6 @@ def _exposure(layout: Layout, visits: Visits, point: np.ndarray) -> tuple[np.nda
     members = [clusters == cluster for cluster in range(point.max() + 1)]
     counts = np.array([visits.drugs[own].sum(axis=0) for own in members])
     sums = np.array([visits.drugs[own].T @ columns[own] for own in members])
-    return counts, np.where(
-        counts[:, :, None] > 0, sums / np.maximum(counts, 1)[:, :, None], columns.mean(axis=0)
-    )
+    described = (counts > 0) & (np.bincount(point) >= LEAST_DESCRIBED)[:, None]
+    means = sums / np.maximum(counts, 1)[:, :, None]
+    return counts, np.where(described[:, :, None], means, columns.mean(axis=0))

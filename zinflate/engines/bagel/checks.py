@@ -72,7 +72,9 @@ def check(fit: "BagelFit", seed: int) -> pd.DataFrame:
         else [f"share of {name}" for name in outcomes.categories]
     )
     names = [(name, item) for name in [*margins, "correlation with the next visit"] for item in layout.items]
-    names += [("correlation", f"{one}, {other}") for one, other in combinations(layout.items, 2)]
+    names += [
+        ("correlation between items", f"{one}, {other}") for one, other in combinations(layout.items, 2)
+    ]
     table = pd.DataFrame(names, columns=["statistic", "item"]).assign(
         observed=observed, **summarised(replicated)
     )

@@ -83,7 +83,7 @@ def effects(
             band(panel, rows.time, rows)
             for index, (name, other) in enumerate(added.items(), 1):
                 rows = other[(other.drug == drug) & (other["item"] == item)]
-                panel.plot(rows.time, rows.estimate, label=name, markevery=[], **series_style(index))
+                panel.plot(rows.time, rows.estimate, label=name, markersize=2, **series_style(index))
             panel.set_title(f"{drug} on {item} ({chances[drug, item]:.2f})", fontsize=8)
         figure.suptitle(
             f"{fit.layout.subject} {subject}: drug effects, with each edge's probability", fontsize=10

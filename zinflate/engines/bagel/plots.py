@@ -33,7 +33,7 @@ def edges(fit: "BagelFit") -> "Figure":
                 sign = "+" if effects[cluster, drug, item] > 0 else "\N{MINUS SIGN}"
                 panel.text(item, drug, sign, color="white", ha="center", va="center")
             panel.set_title(f"Cluster {cluster + 1} ({fit.sizes[cluster]:,} subjects)")
-        figure.colorbar(image, ax=axes, label="Probability of the edge", shrink=0.8)
+        figure.colorbar(image, ax=axes, label="Probability", shrink=0.8)
     return figure
 
 

@@ -38,7 +38,7 @@ class BagelFit(Result):
         arguments: Those of `zinflate.bagel` that state the model.
         sizes: The number of subjects in each cluster.
         exposure: For each cluster and drug, the visits at which it was taken.
-        typical_columns: The mean of the effect columns over those visits.
+        typical_columns: The mean of the effect columns over those visits; in a tiny cluster, over all.
         criteria: `waic`, its standard error `waic_se`, and the effective number of parameters `p_waic`.
         flags: Each flag that applies, with what it means.
     """

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from zinflate.device import require_memory
 from zinflate.engines.bagel.agreement import disagreement
 from zinflate.engines.bagel.design import Layout, Visits
 from zinflate.engines.bagel.outcomes import thresholds
@@ -88,6 +89,9 @@ def _with_shorter_steps(state: State) -> State:
 def sample(
     layout: Layout, visits: Visits, priors: Priors, sparse: bool, max_clusters: int | None, settings: Settings
 ) -> Posterior:
+    # The design twice, and for each chain a copy of it by drug and some dozens of arrays of scores.
+    cells = (2 + 1.5 * settings.chains) * len(layout.group) + 40 * settings.chains * len(layout.items)
+    require_memory(8 * cells * len(visits), "This model")
     data, limit = arrays(layout, visits, priors, sparse), max_clusters or MAX_SLOTS
     settings = replace(settings, block=5 if data.scores.size > MANY_SCORES else 25, min_draws=MIN_DRAWS)
     periods = WIDE_PERIODS if len(layout.group) > WIDE else PERIODS
