@@ -23,7 +23,7 @@ def dense_loglik(fit) -> float:
     evaluate = jax.jit(lambda panel, scores: model.logliks(fit.estimate.point[:, None], panel, scores))
     for person in range(series.subjects):
         panel = jax.tree.map(lambda array, person=person: array[..., [person]], series.panel)
-        spacing = 0.45 / np.sqrt(panel.count.sum() + 4)
+        spacing = 0.45 / np.sqrt(panel.counts.sum() + 4)
         axis = np.arange(-6.5, 6.5, spacing)
         scores = np.stack(np.meshgrid(axis, axis)).reshape(2, -1)
         scores = scores[:, np.hypot(*scores) < 6.5]

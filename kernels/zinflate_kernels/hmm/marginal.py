@@ -81,7 +81,7 @@ def _over_blocks(
 ) -> tuple[Array, Array]:
     """(R,) and (height, R) from `each(terms, width)` of each block; `terms(values)` are its log terms."""
     capacity = len(rule.subject)
-    width = block_rows(len(panel.count), len(rule.log_weight), capacity)
+    width = block_rows(len(panel.counts), len(rule.log_weight), capacity)
 
     def fetch(block: Array | int) -> tuple[Panel, Sites, Array, Array]:
         subject, nodes, log_weight = (

@@ -9,7 +9,7 @@ from jax import Array
 
 from zinflate_kernels.distributions import Distribution
 from zinflate_kernels.hmm.chain import Chain, log_likelihood
-from zinflate_kernels.hmm.panel import Panel
+from zinflate_kernels.hmm.panel import AnyArray, Panel
 from zinflate_kernels.hmm.parameters import Group, Model, log_vague, vague_log_density
 from zinflate_kernels.special import log_factorial
 from zinflate_kernels.taylor import computed_once
@@ -68,11 +68,11 @@ class HiddenMarkov(Model):
             groups |= {"amount": Group((self.states,)), "amount_spread": Group(())}
         return groups
 
-    def effect_law(self, values: Array) -> tuple[Array, Array]:
+    def effect_law(self, values: AnyArray) -> tuple[AnyArray, AnyArray]:
         if "spread" not in self.groups:
             return super().effect_law(values)
         parts = self.split(values)
-        return (parts["low"], parts["log_gap"].mean(0)), parts["spread"]  # type: ignore[return-value]
+        return (parts["low"], parts["log_gap"].mean(0)), parts["spread"]
 
     def effect_log_density(self, scores: Array) -> Array:
         if self.vague:
@@ -94,7 +94,7 @@ class HiddenMarkov(Model):
 
     def moves(self, parts: dict[str, Array], panel: Panel) -> tuple[Array, Array]:
         """The logits of the first state (K, 1, N) and of the transitions (T, K, [K,] K, 1, N)."""
-        times, subjects = panel.count.shape
+        times, subjects = panel.counts.shape
         origins = np.array(self.origins)[:, None, :, None]
         logits = panel.transition.predictor(origins * parts["transition"])
         logits = jnp.pad(computed_once(logits), [(0, 0), (0, 0), (1, 0), (0, 0)])
@@ -105,7 +105,7 @@ class HiddenMarkov(Model):
     def emissions(self, parts: dict[str, Array], panel: Panel, predictors: dict[str, Array]) -> Array:
         """The log-probability (T, K, Q, N) of each time's data, given the state that emits them."""
         emission = self.count_logpmf(panel, predictors)
-        if self.amount_family and panel.log_amount is not None and panel.has_amount is not None:
+        if self.amount_family:
             density = AMOUNT_FAMILIES[self.amount_family](
                 panel.log_amount[:, None], parts["amount"], parts["amount_spread"]
             )

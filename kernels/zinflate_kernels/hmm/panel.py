@@ -1,12 +1,15 @@
 """The data of N subjects over T times, as arrays whose last axis is the subject."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from zinflate_kernels.hmm.chain import total
+
+# A JAX array in a kernel, and a NumPy array on its way to or from one.
+AnyArray = Any
 
 
 class Columns(NamedTuple):
@@ -15,8 +18,8 @@ class Columns(NamedTuple):
     fixed: (P, N). varying: (C, P, T, N), for each of C candidate change points, or (1, P, T, N) if all agree.
     """
 
-    fixed: Array
-    varying: Array
+    fixed: AnyArray
+    varying: AnyArray
 
     @property
     def width(self) -> int:
@@ -35,21 +38,21 @@ class Columns(NamedTuple):
 class Panel(NamedTuple):
     """Arrays are (T, N), or (1, N) if constant. Cells that are not `observed` hold any valid value."""
 
-    count: Array
-    observed: Array
-    trials: Array
-    offset: Array
-    log_constant: Array
+    counts: AnyArray
+    observed: AnyArray
+    trials: AnyArray
+    offset: AnyArray
+    log_constant: AnyArray
     # The log of the amount used; 0 where `has_amount` is false.
-    log_amount: Array | None
-    has_amount: Array | None
+    log_amount: AnyArray
+    has_amount: AnyArray
     mean: Columns
     zero: Columns
     transition: Columns
 
     @property
     def subjects(self) -> int:
-        return self.count.shape[1]
+        return self.counts.shape[1]
 
     @property
     def candidates(self) -> int:

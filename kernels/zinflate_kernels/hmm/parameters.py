@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from zinflate_kernels.distributions import Distribution
-from zinflate_kernels.hmm.panel import Panel
+from zinflate_kernels.hmm.panel import AnyArray, Panel
 from zinflate_kernels.special import log, log_shares
 from zinflate_kernels.taylor import computed_once
 
@@ -57,10 +57,10 @@ class Prior(NamedTuple):
     `strength` is 0 for maximum likelihood and 1 otherwise. `rounding` smooths the Laplace prior's corner.
     """
 
-    precision: Array
-    rate: Array
-    strength: Array
-    rounding: Array
+    precision: AnyArray
+    rate: AnyArray
+    strength: AnyArray
+    rounding: AnyArray
 
 
 class Model(ABC):
@@ -77,7 +77,7 @@ class Model(ABC):
     def logliks(self, values: Array, panel: Panel, scores: Array) -> Array:
         """(Q, N) log-likelihoods at `values` (P, N or 1), given the subject effects' `scores` (2, Q, N)."""
 
-    def effect_law(self, values: Array) -> tuple[Array, Array]:
+    def effect_law(self, values: AnyArray) -> tuple[AnyArray, AnyArray]:
         """The means (2, ...) and standard deviations of the subject effects; zeros if they have none."""
         return 0 * values[:2], 0 * values[:2]
 
@@ -96,7 +96,7 @@ class Model(ABC):
     def size(self) -> int:
         return sum(math.prod(group.shape) for group in self.groups.values())
 
-    def split(self, values: Array) -> dict[str, Array]:
+    def split(self, values: AnyArray) -> dict[str, AnyArray]:
         """The groups of `values` (P, ...), each shaped (*group, ...). Takes NumPy arrays too."""
         groups = self.groups
         return {
@@ -127,7 +127,7 @@ class Model(ABC):
 
     def count_groups(self, zero_intercepts: int, zero_width: int) -> dict[str, Group]:
         """The groups of the zero part and the dispersion, where the distribution has them."""
-        groups = {}
+        groups: dict[str, Group] = {}
         if "zero" in self.distribution.parts:
             groups |= {"zero_intercept": Group((zero_intercepts,)), "zero": Group((zero_width,))}
         if "dispersion" in self.distribution.parts:
@@ -150,7 +150,7 @@ class Model(ABC):
         """Each count's log-probability (T, K, Q, N); 0 where it is missing."""
         law = self.distribution
         count, trials, constant, observed = (
-            array[:, None, None] for array in (panel.count, panel.trials, panel.log_constant, panel.observed)
+            array[:, None, None] for array in (panel.counts, panel.trials, panel.log_constant, panel.observed)
         )
         if law.zero == "none":
             return jnp.where(observed, law.log_count(count, trials, predictors) + constant, 0.0)

@@ -10,13 +10,13 @@ from jax.nn import logsumexp
 
 from zinflate_kernels.hmm.chain import Chain, beliefs, normalised, sample_path, total, viterbi
 from zinflate_kernels.hmm.markov import HiddenMarkov
-from zinflate_kernels.hmm.panel import Panel
+from zinflate_kernels.hmm.panel import AnyArray, Panel
 
 
 class Scenario(NamedTuple):
-    values: Array
-    candidate: Array
-    scores: Array
+    values: AnyArray
+    candidate: AnyArray
+    scores: AnyArray
 
 
 class _Setting(NamedTuple):
@@ -103,11 +103,11 @@ def expect(model: HiddenMarkov, scenario: Scenario, panel: Panel) -> Expectation
 class Replicate(NamedTuple):
     """A path (T, N) given the data, new counts and amounts along it, and the counts' moments along it."""
 
-    path: Array
-    count: Array
-    amount: Array | None
-    mean: Array
-    variance: Array
+    path: AnyArray
+    counts: AnyArray
+    amount: AnyArray
+    mean: AnyArray
+    variance: AnyArray
 
 
 @partial(jax.jit, static_argnums=0)

@@ -27,7 +27,7 @@ def competitors(fit: "HmmFit") -> list["HmmFit"]:
     regression = {"states": 2, "emission_lag": 0, "prior": "default", "transition": given.transition}
     if fit.change_point is not None:
         regression["change_point"] = float(fit.change_point.idxmax())
-    choices = [
+    choices: list[dict[str, Any]] = [
         {**zero, "subject_effects": effects} for zero in (zeros, _NO_ZEROS) for effects in (True, False)
     ]
     choices += [

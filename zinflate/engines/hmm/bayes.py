@@ -49,7 +49,7 @@ class _Sampler:
         return self.search.integrator
 
     def _attempts(self, peak: Peak) -> list[Callable[[], Posterior]]:
-        model, cells = self.integrator.model, self.integrator.panel.count.size * len(self._live)
+        model, cells = self.integrator.model, self.integrator.panel.counts.size * len(self._live)
         if isinstance(model, Autoregression):
             affordable = cells * model.points ** (model.order + 1) < _AFFORDABLE_WORK
             return [self._importance, *[self._nuts] * affordable]

@@ -39,9 +39,9 @@ class StudyEffect:
 
 def predictive_check(subjects: Subjects, seed: int) -> PredictiveCheck:
     observed = subjects.series.panel.observed
-    count, exceeds, errors = subjects.series.panel.count[observed], [], []
+    count, exceeds, errors = subjects.series.panel.counts[observed], [], []
     for _, new in subjects.replicates(seed):
-        replicated, mean, variance = new.count[observed], new.mean[observed], new.variance[observed]
+        replicated, mean, variance = new.counts[observed], new.mean[observed], new.variance[observed]
         exceeds.append(
             np.sum(((replicated - mean) ** 2 - (count - mean) ** 2) / np.maximum(variance, 1e-300)) > 0
         )

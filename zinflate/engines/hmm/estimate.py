@@ -53,7 +53,7 @@ class Estimate:
 
     @property
     def centre(self) -> Anchors:
-        return Anchors(self.point[None], self.change.argmax()[None])
+        return Anchors(self.point[None], self.change.argmax(0, keepdims=True))
 
     @property
     def anchors(self) -> Anchors:

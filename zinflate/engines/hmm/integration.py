@@ -45,7 +45,7 @@ class Anchors(NamedTuple):
         return Anchors(spaced(self.values, count), spaced(self.candidates, count))
 
     def centre(self) -> "Anchors":
-        return Anchors(np.median(self.values, 0)[None], np.bincount(self.candidates).argmax()[None])
+        return Anchors(np.median(self.values, 0)[None], np.bincount(self.candidates).argmax(0, keepdims=True))
 
 
 class Placement(NamedTuple):

@@ -1,7 +1,7 @@
 """The maximum of the likelihood, or the mode of the posterior, and the curvature there."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -12,7 +12,7 @@ from zinflate.engines.hmm.integration import ROUGH, Anchors, Integrator, Placeme
 from zinflate.engines.hmm.parameters import prior_of, standard_basis
 from zinflate.engines.hmm.starts import starting_points, with_wide_effects
 from zinflate_kernels.hmm.objective import Problem, climb, locate
-from zinflate_kernels.newton import Maximum, Status
+from zinflate_kernels.newton import Status
 
 STARTS_PER_STATE = 3
 # The starts of a larger study climb on a sample of this many subjects.
@@ -75,7 +75,8 @@ class Search:
         tolerance: float,
         evaluations: int = _MAX_EVALUATIONS,
         spreads: bool = True,
-    ) -> Maximum:
+    ) -> Any:
+        """The kernels' `Maximum`, in NumPy arrays."""
         model, free = self.integrator.model, np.ones(len(start), bool)
         if model.subject_effects and not spreads:
             free[model.places["spread"]] = False

@@ -1,6 +1,6 @@
 """The plots of a fit."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -56,7 +56,7 @@ def heat_map(fit: "HmmFit") -> "Figure":
         for axes, values, name in zip(both, (series.cells.count, state), ("Count", "State"), strict=True):
             image = np.full((len(order), column.max() + 1), np.nan)
             image[row[timeline.subject[shown]], column[shown]] = values[shown]
-            style = {"cmap": ListedColormap(shades)}
+            style: dict[str, Any] = {"cmap": ListedColormap(shades)}
             if name == "State":
                 style = {
                     "cmap": ListedColormap(shades[:: 255 // (states - 1)]),

@@ -1,6 +1,6 @@
 """Fits of the same counts, ranked on the same times."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -116,12 +116,23 @@ def _scored_cells(fits: Sequence["HmmFit"]) -> np.ndarray:
 
 @float64
 @using("auto")
-def rank(fits: Sequence["HmmFit"]) -> Ranking:
-    """Rank Bayesian fits by leave-one-subject-out LPML, and maximum-likelihood fits by AIC."""
-    if not len(fits):
-        raise InputError("There are no fits to compare.")
+def rank(results: Sequence[Result] | Mapping[str, Result]) -> Ranking:
+    """Rank Bayesian fits by leave-one-subject-out LPML, and maximum-likelihood fits by AIC.
+
+    The keys of a mapping name the models.
+    """
+    from zinflate.engines.hmm.result import HmmFit
+
+    named = list(map(str, results)) if isinstance(results, Mapping) else None
+    fits = [
+        fit
+        for fit in (results.values() if isinstance(results, Mapping) else results)
+        if isinstance(fit, HmmFit)
+    ]
+    if not fits or len(fits) < len(results):
+        raise InputError("Compare a list of fits that all come from zinflate.fit, or all from zinflate.hmm.")
     scored, series = _scored_cells(fits), fits[0].subjects.series
-    names = [fit.specification.label for fit in fits]
+    names = named or [fit.specification.label for fit in fits]
     names = [
         f"{name} (fit {number})" if names.count(name) > 1 else name for number, name in enumerate(names, 1)
     ]

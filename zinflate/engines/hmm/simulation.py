@@ -28,7 +28,7 @@ def simulate(series: Series, estimate: Estimate, seed: int) -> pd.DataFrame:
     new = paths.replicate(model, scenario, unseen, random.integers(2**62))
     cell = timeline.starts[timeline.row_subject] + timeline.row_position
     drawn = (series.observed if series.observed.any() else series.usable)[cell]
-    count = np.where(drawn, timeline.cells(new.count)[cell], np.nan)
+    count = np.where(drawn, timeline.cells(new.counts)[cell], np.nan)
     frame = series.cells.frame.copy()
     frame[response.column] = count.astype(np.int64) if drawn.all() else count
     if new.amount is not None:

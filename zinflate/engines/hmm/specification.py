@@ -1,6 +1,7 @@
 """The model that the user asked for, checked once."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Real
 
@@ -72,10 +73,15 @@ class Specification:
 
     def __post_init__(self) -> None:
         check_choice("family", self.distribution.family, FAMILIES)
-        choices = {"zero": ZEROS, "model": MODELS, "method": ("bayes", "ml"), "prior": ("default", "paper")}
-        for name, allowed in (
-            choices | {"change_shape": CHANGE_SHAPES, "amount_family": AMOUNT_FAMILIES}
-        ).items():
+        choices: dict[str, Iterable[str]] = {
+            "zero": ZEROS,
+            "model": MODELS,
+            "method": ("bayes", "ml"),
+            "prior": ("default", "paper"),
+            "change_shape": CHANGE_SHAPES,
+            "amount_family": AMOUNT_FAMILIES,
+        }
+        for name, allowed in choices.items():
             check_choice(name, getattr(self, name), allowed)
         check_whole("states", self.states, 2, MAX_STATES)
         check_whole("order", self.order, 1, 2)
@@ -87,8 +93,8 @@ class Specification:
             value = getattr(self, name)
             if not (is_number(value) and value > 0) and (name, value) != ("step", None):
                 raise InputError(f"{name} must be a positive number, not {value!r}.")
-        if np.ndim(self.change_point):
-            object.__setattr__(self, "change_point", tuple(np.ravel(self.change_point).tolist()))  # type: ignore[arg-type]
+        if isinstance(self.change_point, list | tuple | range | np.ndarray):
+            object.__setattr__(self, "change_point", tuple(np.ravel(self.change_point).tolist()))
         given = self.change_point
         times = given if isinstance(given, tuple) else (given,)
         if given not in (None, "unknown") and not (times and all(map(is_number, times))):

@@ -1,5 +1,8 @@
 """Where the search for a maximum begins."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from scipy.special import logit
 
@@ -8,8 +11,8 @@ from zinflate.engines.hmm.parameters import names_of, quantity_of
 from zinflate_kernels.hmm.parameters import Model
 
 # The inverse of each link of the kernels, near enough for a start.
-_FREE = {
-    "log_gap": lambda value: np.exp(value),
+_FREE: dict[str, Callable[[Any], Any]] = {
+    "log_gap": np.exp,
     "correlation": np.arctanh,
     "vague": lambda value: np.log(np.maximum(value, 0.1)).clip(-1) / 2 + 0.5,
     "log_vague": lambda value: value / 2 + 0.5,
@@ -21,8 +24,8 @@ def starting_points(series: Series, count: int) -> list[np.ndarray]:
     given, model, panel = series.layout.specification, series.layout.model, series.panel
     states, bounded = given.states if given.model == "hmm" else 1, given.distribution.bounded
     counts, trials, offset = (
-        np.broadcast_to(x, panel.count.shape)[panel.observed]
-        for x in (panel.count, panel.trials, panel.offset)
+        np.broadcast_to(x, panel.counts.shape)[panel.observed]
+        for x in (panel.counts, panel.trials, panel.offset)
     )
     order = np.argsort(counts / trials * np.exp(offset.mean() - offset), kind="stable")
     random = np.random.default_rng(given.seed)
@@ -51,7 +54,7 @@ def starting_points(series: Series, count: int) -> list[np.ndarray]:
             "log_gap": np.log(np.diff(levels).clip(0.5)),
             "spread": 0.3 if given.model == "hmm" else 0.7,
             "correlation": 0.3,
-            "amount": panel.log_amount[panel.has_amount].mean() if np.any(panel.has_amount) else 0,  # type: ignore[index]
+            "amount": panel.log_amount[panel.has_amount].mean() if np.any(panel.has_amount) else 0,
         }
         free = np.zeros(model.size)
         for name, place in model.places.items():

@@ -1,5 +1,6 @@
 """What a fit says about each subject: its states, its effects, its transitions and its future."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -83,7 +84,7 @@ class Subjects:
     @cached_property
     def smoothed(self) -> np.ndarray:
         """(T, K, N)."""
-        return sum(found.smoothed for found in self.each(paths.smooth)) / len(self.scenarios)
+        return self._average(found.smoothed for found in self.each(paths.smooth))
 
     @cached_property
     def levels(self) -> np.ndarray:
@@ -93,12 +94,12 @@ class Subjects:
     @cached_property
     def expected(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The mean, variance and probability of zero of each cell's count, given the counts before it."""
-        sums = sum(
-            np.stack([found.mean, found.variance + found.mean**2, found.p_zero])
-            for found in self.each(paths.expect)
-        )
-        mean, square, p_zero = map(self.series.timeline.cells, sums / len(self.scenarios))
+        moments = (np.stack([at.mean, at.variance + at.mean**2, at.p_zero]) for at in self.each(paths.expect))
+        mean, square, p_zero = map(self.series.timeline.cells, self._average(moments))
         return mean, square - mean**2, p_zero
+
+    def _average(self, by_scenario: Iterator[np.ndarray]) -> np.ndarray:
+        return functools.reduce(np.add, by_scenario) / len(self.scenarios)
 
     def _keys(self) -> pd.DataFrame:
         return self.series.timeline.keys(self.series.layout.specification)
@@ -142,7 +143,7 @@ class Subjects:
         anchors = Anchors(self.estimate.values, self.estimate.candidates).spaced(SCENARIOS)
         place = timeline.position[chosen], ..., timeline.subject[chosen]
 
-        def at(values: np.ndarray, candidate: np.ndarray) -> np.ndarray:
+        def at(values: np.ndarray, candidate: np.integer) -> np.ndarray:
             return np.asarray(
                 paths.transitions(self.integrator.model, values, candidate, self.integrator.panel)
             )[place]
@@ -159,7 +160,7 @@ class Subjects:
     def forecast_table(self, ahead: np.ndarray, seed: int) -> pd.DataFrame:
         """For the cells marked `ahead`, which follow their subject's last count."""
         timeline, (mean, _, p_zero) = self.series.timeline, self.expected
-        counts = np.stack([timeline.cells(new.count)[ahead] for _, new in self.replicates(seed)])
+        counts = np.stack([timeline.cells(new.counts)[ahead] for _, new in self.replicates(seed)])
         lower, upper = np.quantile(counts, [0.025, 0.975], axis=0, method="inverted_cdf")
         table = self.state_table()[ahead].reset_index(drop=True)
         return table.assign(estimate=mean[ahead], lower=lower, upper=upper, p_zero=p_zero[ahead])
