@@ -148,14 +148,9 @@ def application():
 
 
 def cohort(people):
+    """A short run that takes every kind of step, two chains at a time."""
     truth, visits = published_design(people)
-    data = truth.simulate(visits)
-    fit, seconds, _ = timed_fit(data, truth, chains=2, warmup=25, draws=10)
-    print(
-        f"{people:,} people, 2 chains of 35 iterations: {seconds:.0f} CPU s.",
-        recovery(fit, data, truth.edges),
-        file=sys.stderr,
-    )
+    zi.bagel(truth.simulate(visits), **truth.arguments, chains=2, warmup=5, draws=10)
 
 
 def memory():

@@ -41,9 +41,8 @@ class Fit(NamedTuple):
 class Edge(NamedTuple):
     """What a drug's flips share across items. `prepare` gives each field a leading axis of drugs."""
 
-    design: Array  # (N, S + G): the covariates and the drug's own columns
     exposed: Array  # (N,)
-    lift: Array  # (H, S + G, G): the change in those coefficients for a change in the edge's own
+    lift: Array  # (H, S + G, G): how the covariates' and the edge's coefficients change with the edge's
     gram: Array  # (H, G, G) along the lift, for the average exposed visit
     precision: Array  # (H, G, G) of the prior along the lift
 
@@ -61,7 +60,7 @@ def prepare(data: Data, slot: Array, grams: Array, precision: Array) -> Edge:
         visits = jnp.maximum(slots.sizes(slot, exposed, count), 1)
         gram = lift.mT @ grams[:, columns[:, None], columns] @ lift / visits[:, None, None]
         prior = lift.mT @ (precision[columns, None] * lift)
-        return Edge(_involved(data, data.design, drug), exposed, lift, gram, prior)
+        return Edge(exposed, lift, gram, prior)
 
     return jax.lax.map(for_drug, jnp.arange(data.drugs))
 
@@ -80,19 +79,20 @@ def flip(
     """`noise` (H, G) is standard normal, `share` (H,) uniform, and `log_odds` the prior's for an edge."""
     count, covariates = len(fit.edges), data.covariates
     edge, precision = Edge(*(part[drug] for part in prepared)), _involved(data, item.precision, drug)
+    design = _involved(data, data.design, drug)
     on, current = fit.edges[:, drug], _block(data, fit.coefficients, drug)
     removed = jnp.einsum("hcg,hg->hc", edge.lift, current)
     without = _involved(data, fit.coefficients, drug) - removed
-    mean_without = fit.mean - slots.fitted(edge.design, removed, item.slot)
+    mean_without = fit.mean - slots.fitted(design, removed, item.slot)
     cell = item.cell(mean_without)
 
     information = jax.ops.segment_sum(edge.exposed * cell.information / item.sd**2, item.slot, count)
     root = gaussian.factor(information[:, None, None] * edge.gram + edge.precision)
-    slope = slots.totals(edge.design, cell.mean / item.sd, item.slot, count) - precision * without
+    slope = slots.totals(design, cell.mean / item.sd, item.slot, count) - precision * without
     centre = gaussian.solve(root, jnp.einsum("hcg,hc->hg", edge.lift, slope))
     noise = jnp.where(on[:, None], jnp.einsum("hkg,hk->hg", root, current) - centre, noise)
     added = jnp.einsum("hcg,hg->hc", edge.lift, gaussian.solve(root, centre + noise, transpose=True))
-    mean_with = mean_without + slots.fitted(edge.design, added, item.slot)
+    mean_with = mean_without + slots.fitted(design, added, item.slot)
 
     gain = jax.ops.segment_sum(item.cell(mean_with).log_mass - cell.log_mass, item.slot, count)
     log_prior = (jnp.log(precision[covariates:]).sum() - (added * (added + 2 * without)) @ precision) / 2

@@ -42,6 +42,14 @@ def _log_prior(data: Data, loadings: Array, log_gaps: Array, log_variances: Arra
     return lengths + variances - jnp.sum((log_gaps / prior.gap_sd) ** 2) / 2
 
 
+def _carried(data: Data, change: Array) -> Array:
+    """The log factor (Q, 1) on each item's coefficients for a change in the log gaps.
+
+    A continuous item's coefficients are in units of its sigma, which they would pin if they stayed.
+    """
+    return change[:, None] if data.continuous else jnp.zeros((1, 1))
+
+
 def _information(data: Data, log_gaps: Array, mean: Array, bends: Array, cell: normal.Interval) -> Array:
     """Given the factors: of each item's loadings, of each log gap and of the two scales."""
     by_lower, by_upper = cell.slopes
@@ -49,7 +57,7 @@ def _information(data: Data, log_gaps: Array, mean: Array, bends: Array, cell: n
     def squared_slopes(direction: Array) -> Array:
         common, spline = direction[-2:]
         lower, upper = jax.jvp(data.bounds, (log_gaps,), (direction[:-2] + common,))[1]
-        change = common * mean + spline * bends
+        change = (common + _carried(data, direction[:-2])) * mean + spline * bends
         of_prior = 4 * data.prior.variance_shape.sum() * (common + spline) + 4 / data.prior.gap_sd**2
         return jnp.sum((by_lower * (lower - change) + by_upper * (upper - change)) ** 2) + of_prior
 
@@ -71,10 +79,19 @@ def update(key: Array, state: State, data: Data, mean: Array, gain: Array) -> tu
     bends = slots.means(data.design, state.coefficients * (data.group == SPLINE), state.labels[data.person])
     position, unravel = ravel_pytree((factors, state.loadings, state.log_gaps, jnp.zeros(2)))
 
+    live = (
+        data.live(state.edges) & (slots.sizes(state.labels, data.present, state.edges.shape[1]) > 0)[:, None]
+    )
+    counts, squares = (
+        live.sum(axis=(1, 2)),
+        (live * state.coefficients**2).sum(axis=1) @ (1 / state.variances[data.group]),
+    )
+
     def unpack(position: Array) -> tuple[Array, Array, Array, Array, Array]:
         """The factors, loadings and log gaps, each group's log scale, and the latent centres."""
         factors, loadings, log_gaps, (common, spline) = unravel(position)
-        centre = jnp.exp(common) * (mean + jnp.expm1(spline) * bends) + unit_rows(loadings) @ factors
+        scale = jnp.exp(common + _carried(data, log_gaps - state.log_gaps))
+        centre = scale * (mean + jnp.expm1(spline) * bends) + unit_rows(loadings) @ factors
         return factors, loadings, log_gaps + common, common + spline * (jnp.arange(3) == SPLINE), centre
 
     @jax.jit
@@ -82,6 +99,9 @@ def update(key: Array, state: State, data: Data, mean: Array, gain: Array) -> tu
         factors, loadings, log_gaps, log_scales, centre = unpack(position)
         lower, upper = data.bounds(log_gaps)
         prior = _log_prior(data, loadings, log_gaps, jnp.log(state.variances) + 2 * log_scales)
+        if data.continuous:
+            own = log_gaps - log_scales[0] - state.log_gaps
+            prior += counts @ own - squares @ jnp.exp(2 * own) / 2
         return jnp.sum(factors**2) / 2 - normal.log_mass(lower - centre, upper - centre).sum() - prior
 
     log_step, information = state.tuning
@@ -98,15 +118,19 @@ def update(key: Array, state: State, data: Data, mean: Array, gain: Array) -> tu
     (lower, upper), scales = data.bounds(log_gaps), jnp.exp(log_scales)
     cell = normal.interval(lower - centre, upper - centre)
 
+    carried = jnp.exp(_carried(data, log_gaps - log_scales[0] - state.log_gaps))
+
     def tuned() -> Tuning:
-        current = _information(data, log_gaps, scales[0] * mean, scales[SPLINE] * bends, cell)
+        current = _information(
+            data, log_gaps, carried * scales[0] * mean, carried * scales[SPLINE] * bends, cell
+        )
         return Tuning(
             log_step + gain * (move.acceptance - TARGET_ACCEPTANCE),
             information + gain * (current - information),
         )
 
     return state._replace(
-        coefficients=scales[data.group] * state.coefficients,
+        coefficients=carried[:, :, None] * scales[data.group] * state.coefficients,
         log_gaps=log_gaps,
         loadings=loadings,
         variances=scales**2 * state.variances,

@@ -36,7 +36,7 @@ def start(data: Data, count: int, gaps: int) -> State:
     information = np.concatenate([np.full(items, observed / items), np.full(gaps + 2, observed)]) + 100
     arrays: dict[str, Any] = {
         "labels": np.zeros(len(data.present), int),
-        "edges": np.full((items, count, data.drugs), not data.prior.sparse),
+        "edges": np.full((items, count, data.drugs), not np.asarray(data.prior.sparse)),
         "coefficients": np.zeros((items, count, data.design.shape[1])),
         "log_gaps": np.zeros(gaps),
         "loadings": np.eye(items, items + 1),

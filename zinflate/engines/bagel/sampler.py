@@ -6,6 +6,7 @@ from functools import partial
 from itertools import combinations
 from typing import Any
 
+import jax
 import numpy as np
 
 from zinflate.device import require_memory
@@ -92,7 +93,7 @@ def sample(
     # The design twice, and for each chain a copy of it by drug and some dozens of arrays of scores.
     cells = (2 + 1.5 * settings.chains) * len(layout.group) + 40 * settings.chains * len(layout.items)
     require_memory(8 * cells * len(visits), "This model")
-    data, limit = arrays(layout, visits, priors, sparse), max_clusters or MAX_SLOTS
+    data, limit = jax.device_put(arrays(layout, visits, priors, sparse)), max_clusters or MAX_SLOTS
     settings = replace(settings, block=5 if data.scores.size > MANY_SCORES else 25, min_draws=MIN_DRAWS)
     periods = WIDE_PERIODS if len(layout.group) > WIDE else PERIODS
     schedule = step.Schedule._make(map(np.array, (settings.warmup, periods)))
