@@ -78,14 +78,22 @@ def test_nested_fits_get_the_right_reference(poisson_data, larger, name, p):
     assert row.p == pytest.approx(p(row.statistic))
 
 
-def test_several_boundaries_get_a_bootstrap(poisson_data):
-    for outcome, rejects in (("y", False), ("alcohol", True)):
-        fits = [
-            zi.fit(f"{outcome} ~ male", poisson_data, family="poisson", zero=zero)
-            for zero in ("none", "inflated")
-        ]
-        (row,) = zi.compare(fits).tests.itertuples()
-        assert (row.method, row.p < 0.05) == ("parametric bootstrap", rejects)
+@pytest.mark.parametrize(
+    ("outcome", "family", "method", "rejects"),
+    [
+        ("y", "poisson", "parametric bootstrap", False),
+        ("alcohol", "negbin", "parametric bootstrap", True),
+        ("alcohol", "poisson", "chi-square mixture, 0 and 1 df", True),
+    ],
+)
+def test_several_boundaries_get_a_bootstrap_unless_one_settles_it(
+    poisson_data, outcome, family, method, rejects
+):
+    small = zi.fit(f"{outcome} ~ male", poisson_data, family="poisson")
+    (row,) = zi.compare(
+        [small, zi.fit(f"{outcome} ~ male", poisson_data, family=family, zero="inflated")]
+    ).tests.itertuples()
+    assert (row.method, row.p < 0.05) == (method, rejects)
 
 
 def test_candidates_share_their_rows_and_failures_stay_in_view():

@@ -10,7 +10,7 @@ import pandas as pd
 from zinflate import device as devices
 from zinflate.comparison import tests
 from zinflate.comparison.candidates import candidates, outcomes_of
-from zinflate.comparison.nesting import Nesting, nesting
+from zinflate.comparison.nesting import nesting
 from zinflate.comparison.ranking import Entry, rank
 from zinflate.comparison.result import Comparison
 from zinflate.data.files import read
@@ -23,6 +23,8 @@ from zinflate.errors import InputError, check_choice, check_whole
 from zinflate.progress import progress
 from zinflate.result import Result
 from zinflate.runtime import float64
+
+_SETTLED = 0.001
 
 
 @float64
@@ -163,30 +165,37 @@ def _check_comparable(one: RegressionFit, other: RegressionFit, both: str) -> No
 
 
 def _test(pair: tuple[Entry, Entry], seed: int, simplify: bool) -> dict[str, Any] | None:
-    """With `simplify`, only single additions are tested, each as a constant, which needs no bootstrap."""
+    """With `simplify`, only single additions are tested, and none by bootstrap."""
     first, second = pair
     small, large = first.fit, second.fit
     assert small and large
-    nested, label = nesting(small, large), second.label
+    nested, label, found = nesting(small, large), second.label, None
     if nested is None:
         own = first.contributions, second.contributions
         found = tests.vuong(small, large, (own[0], own[1])) if own[0] and own[1] else None
-    elif small.n_params == large.n_params or (simplify and len(set(nested.added) - {"variance"}) != 1):
-        return None
-    else:
-        if simplify and nested.boundaries > 1:
-            part = nested.added[0]
-            model = dataclasses.replace(large.model, **{f"{part}_formula": "~ 1"})
-            large, nested = (
-                fit_sample(select(model, large.sample.rows.frame, [large.model]), seed),
-                Nesting((part,), 1),
-            )
-            label = f"{label}, constant {part} part"
-        usable = large.converged and large.fingerprint == small.fingerprint
-        found = tests.likelihood_ratio(small, large, nested, seed) if usable else None
+    elif small.n_params < large.n_params:
+        parts = [part for part in nested.added if part != "variance"]
+        if nested.boundaries > 1 and len(parts) == 1:
+            # The part as a constant tests the same null. If that settles it, a long bootstrap is spared.
+            constant = _with_constant_part(small, large, parts[0], seed)
+            if constant and (simplify or constant.p < _SETTLED):
+                found, label = constant, f"{label}, constant {parts[0]} part"
+        if not found and (not simplify or (len(parts), nested.boundaries) == (1, 1)):
+            found = tests.likelihood_ratio(small, large, nested, seed)
     return found and {
         "outcome": first.model.outcome,
         "first": first.label,
         "second": label,
         **found._asdict(),
     }
+
+
+def _with_constant_part(
+    small: RegressionFit, large: RegressionFit, part: str, seed: int
+) -> tests.Test | None:
+    model = dataclasses.replace(large.model, **{f"{part}_formula": "~ 1"})
+    constant = fit_sample(select(model, large.sample.rows.frame, [large.model]), seed)
+    nested = nesting(small, constant) if constant.converged else None
+    return (
+        tests.likelihood_ratio(small, constant, nested, seed) if nested and nested.boundaries == 1 else None
+    )

@@ -89,8 +89,8 @@ class Layout:
 
     @property
     def outer_effects(self) -> int:
-        """How many effects the first of two segments reads. It needs nodes on those axes alone."""
-        return len(self.segments[0].effects) if len(self.segments) > 1 else 0
+        """How many effects the class parts have. Those parts need nodes on these first axes alone."""
+        return sum(part in self.distribution.class_parts for part in self.effects)
 
     @functools.cached_property
     def coefficients(self) -> dict[str, slice]:

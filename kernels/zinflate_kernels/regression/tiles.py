@@ -19,7 +19,7 @@ LADDER = (6, 12, 18, 30, 48, 84, 144)
 
 
 def tile_shape(layout: Layout) -> tuple[int, int]:
-    """Nodes in a tile along the outer axes, which every segment reads, and along the inner ones."""
+    """Nodes in a tile along the outer axes, those of the class parts, and along the inner ones."""
     outer, inner = layout.outer_effects, len(layout.effects) - layout.outer_effects
     return TILE if outer else 1, TILE ** min(inner, 1 if outer else 2)
 

@@ -181,26 +181,29 @@ class Search:
         return MOST_EVALUATIONS // 4 if self.scaling.random else MOST_EVALUATIONS
 
     def _refine(self, peak: Peak) -> Stages[Optimum]:
-        """At one position, add nodes axis by axis until more of them change nothing that matters."""
+        """Add nodes on each axis where more of them change something that matters."""
         many = self.scaling.random[0].count > MANY_SUBJECTS
-        errors, shifts, accurate = np.zeros(self.axes), np.zeros(self.axes), True
-        # More nodes on one axis can uncover an error on another, so all must pass at one rule.
-        axis, passed = 0, 0
-        while passed < self.axes:
-            rungs = tuple(rung + (index == axis) for index, rung in enumerate(peak.rungs))
-            if not self.allows(rungs):
-                accurate = False
+        errors, shifts, doubtful = np.zeros(self.axes), np.zeros(self.axes), np.ones(self.axes, bool)
+        # The change from one rule to the next can understate the error, hence the margin.
+        share = 0.5 / self.axes
+        while True:
+            rules = [tuple((peak.rungs + step).tolist()) for step in np.eye(self.axes, dtype=int)[doubtful]]
+            if not all(map(self.allows, rules)):
                 break
-            (finer,) = yield [Climb(peak.position, rungs, 0.0, 1)]
-            errors[axis], shifts[axis] = _change(peak, finer), peak.shift(finer.gradient - peak.gradient)
-            # The change from one rule to the next can understate the error, hence the margin.
-            share = 0.5 / self.axes
-            if (many or errors[axis] < share * LOGLIK_ACCURACY) and shifts[axis] < share * SHIFT_ACCURACY:
-                axis, passed = (axis + 1) % self.axes, passed + 1
-            else:
-                # An integrand with one mode has no such surprises.
-                peak, passed = finer, 0 if self.starts.mixture else passed
-        return Optimum(peak, float(errors.sum()), float(shifts.sum()), accurate)
+            finer = yield [Climb(peak.position, rungs, 0.0, 1) for rungs in rules]
+            errors[doubtful] = [_change(peak, other) for other in finer]
+            shifts[doubtful] = [peak.shift(other.gradient - peak.gradient) for other in finer]
+            passed = (many | (errors < share * LOGLIK_ACCURACY)) & (shifts < share * SHIFT_ACCURACY)
+            if passed.all():
+                return Optimum(peak, float(errors.sum()), float(shifts.sum()))
+            rungs = tuple((peak.rungs + ~passed).tolist())
+            if not self.allows(rungs):
+                break
+            known = [other for other in finer if other.rungs == rungs]
+            (peak,) = known or (yield [Climb(_stepped(peak), rungs, FINE, 1)])
+            # Under a mixture, more nodes on one axis can uncover an error on another.
+            doubtful = ~passed | self.starts.mixture
+        return Optimum(peak, float(errors.sum()), float(shifts.sum()), accurate=False)
 
 
 def _change(peak: Peak, finer: Peak) -> float:
