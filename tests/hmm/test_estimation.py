@@ -204,3 +204,14 @@ def test_jumps_under_the_papers_prior_follow_the_effects_posterior(bayes, x64):
     for scores, nodes in zip(drawn, grid[..., 0], strict=True):
         ours, exact = (np.tanh(np.exp(log_vague(x))) for x in (scores, nodes))
         assert stats.ttest_1samp(ours, np.average(exact, weights=weights)).pvalue > 0.001
+
+
+def test_one_long_series_is_recovered():
+    truth = {"p_init": 0.5, "trans_intercept": -2, "persistence": 4, "mu_low": -1, "mu_log_gap": 0.8}
+    model = {"subject": "subject", "time": "week", "family": "poisson", "subject_effects": False}
+    stated = zi.hmm("y ~ 1", design(1, 10_000), **model, parameters=truth)
+    fit = stated.refit(stated.simulate(), method="ml")
+    assert fit.converged
+    # One series shows its first state once, so that probability is estimated as 0 or 1.
+    assert fit.flags == ["boundary_initial"]
+    assert ((fit.parameters.estimate - pd.Series(truth)) / fit.parameters.se).drop("p_init").abs().max() < 3.5

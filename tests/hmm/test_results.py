@@ -55,6 +55,11 @@ def test_forecasts_and_transitions_follow_the_filter(plain, example):
     assert moves.estimate.between(moves.lower, moves.upper).all()
 
 
+def test_default_transitions_skip_a_time_that_nobody_moves_into(plain, example):
+    late_entry = plain.refit(example[example.week >= 12])
+    assert late_entry.transitions().week.unique().tolist() == [13]
+
+
 def test_autocorrelations_equal_their_definitions(plain, example):
     person = example[example.subject == 3]
     expected, counts = by_hand(plain, person, 16), person["count"].to_numpy()

@@ -75,6 +75,10 @@ def climb(
 ) -> Maximum:
     """Maximise from `start`. The Hessian returned is an approximation; the gradient is exact."""
 
+    # Few subjects' scores cannot span the parameters, so a typical curvature stands in for their product.
+    observed = problem.panel.observed
+    few, typical = jnp.clip(2 - observed.any(0).sum() / len(start), 0, 1), 0.02 * observed.sum()
+
     def expand(position: Array, past: _Secants) -> tuple[Expansion, _Secants]:
         coordinates = problem.free(position)
         values, slopes = jax.jvp(model.constrain, (coordinates,), (jnp.ones_like(position),))
@@ -83,8 +87,8 @@ def climb(
         chain_rule = slopes[:, None] * problem.basis
         gradient = scores.sum(0) @ chain_rule + prior_slope @ problem.basis
         precision = problem.prior.strength * (problem.prior.precision + problem.prior.rate)
-        information = chain_rule.T @ (scores.T @ scores + jnp.diag(precision)) @ chain_rule
-        information += (1e-3 + 0.1 * problem.prior.strength) * jnp.eye(len(position))
+        information = chain_rule.T @ ((1 - few) * scores.T @ scores + jnp.diag(precision)) @ chain_rule
+        information += (1e-3 + 0.1 * problem.prior.strength + few * typical) * jnp.eye(len(position))
         steps = jnp.concatenate([past.steps[1:], (position - past.position)[None]])
         changes = jnp.concatenate([past.changes[1:], jnp.where(free, past.gradient - gradient, 0.0)[None]])
         information = lax.scan(_corrected, information, (steps, changes))[0]

@@ -133,8 +133,10 @@ class Subjects:
     def transition_table(self, times: list[float] | None) -> pd.DataFrame:
         timeline, layout = self.series.timeline, self.series.layout
         if times is None:
-            change = layout.candidates[self.estimate.change.argmax()] if layout.candidates else None
-            times = [timeline.time.max()] if change is None else [change - layout.step, change]
+            arrivals = np.unique(timeline.time[timeline.position > 0])
+            change = layout.candidates[self.estimate.change.argmax()] if layout.candidates else np.inf
+            around = np.isin(np.round((change - arrivals) / layout.step, 2), (0, 1))
+            times = (arrivals[around] if around.any() else arrivals[-1:]).tolist()
         chosen = np.zeros(len(timeline.time), bool)
         for time in times:
             if not (found := (timeline.since(time) == 0) & (timeline.position > 0)).any():
