@@ -5,6 +5,7 @@ python bench/hmm.py large [ITERATIONS]     the posterior at 2,500 x 20, against 
 python bench/hmm.py ml ctn_weekly.csv.gz   maximum likelihood, against depmixS4
 python bench/hmm.py gradient [PEOPLE]      one gradient at 20 weeks, for up to 1,000,000 people
 
+Stan's chain at 2,500 x 20 takes many minutes even when it is short.
 A posterior's cost is the CPU seconds, warm-up included, for each effective draw of its worst parameter.
 """
 
