@@ -17,6 +17,7 @@ from zinflate_kernels.quadrature import hermite_rule
 _WIDTH = 2.5
 _SKEW_PER_SKEWNESS = 0.925
 _MOST_SKEW = 0.8
+_STRETCH = 2.5
 
 
 class Shape(NamedTuple):
@@ -29,12 +30,25 @@ class Shape(NamedTuple):
         return self.shift + self.scale * (x + self.skew * bend), self.scale * (1 + self.skew * slope)
 
 
-def bent_rule(count: int) -> np.ndarray:
+def _even_rule(count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The trapezoid rule, stretched in the tails. From 24 nodes on it is both finer in the middle than the
+    Hermite rule, for a cliff, and longer, for a low wide tail."""
+    steps, step = np.linspace(-1, 1, count, retstep=True)
+    reach = 0.87 * np.log(count) - 0.56
+    widths = _STRETCH * np.cosh(reach * steps) * reach * step
+    return _STRETCH * np.sinh(reach * steps), np.log(widths / np.sqrt(2 * np.pi))
+
+
+def bent_rule(count: int, even: bool = False) -> np.ndarray:
     """Rows: nodes, `bend` (with mean 0) and its slope there, and log weights without the normal density."""
-    x, weights = hermite_rule(count)
+    if even:
+        x, log_weights = _even_rule(count)
+    else:
+        x, weights = hermite_rule(count)
+        log_weights = np.log(weights) + x * x / 2
     slope = erf(x / _WIDTH)
     bend = x * slope + (_WIDTH * np.exp(-((x / _WIDTH) ** 2)) - np.sqrt(_WIDTH**2 + 2)) / np.sqrt(np.pi)
-    return np.array([x, bend, slope, np.log(weights) + x * x / 2])
+    return np.array([x, bend, slope, log_weights])
 
 
 def fitted_shape(moments: Array) -> Shape:

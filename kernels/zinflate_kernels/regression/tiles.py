@@ -1,4 +1,4 @@
-"""A product Gauss-Hermite grid cut into tiles of one shape, so that refining it compiles nothing."""
+"""A product grid of nodes cut into tiles of one shape, so that refining it compiles nothing."""
 
 import functools
 import math
@@ -15,7 +15,8 @@ from zinflate_kernels.skewed_nodes import bent_rule
 # The Hessian needs five nodes on an axis even where the value needs one.
 TILE = 6
 # A rung of this ladder is the number of nodes on one axis.
-LADDER = (6, 12, 18, 30, 48, 84, 144)
+LADDER = (6, 12, 18, 24, 36, 48, 72, 108, 156)
+_MOST_HERMITE = 18
 
 
 def tile_shape(layout: Layout) -> tuple[int, int]:
@@ -31,7 +32,13 @@ def tile_count(layout: Layout, counts: Sequence[Any]) -> Any:
 @functools.cache
 def _rules() -> np.ndarray:
     """(row of `bent_rule`, rung, node)."""
-    return np.stack([np.pad(bent_rule(count), ((0, 0), (0, LADDER[-1] - count))) for count in LADDER], axis=1)
+    return np.stack(
+        [
+            np.pad(bent_rule(count, count > _MOST_HERMITE), ((0, 0), (0, LADDER[-1] - count)))
+            for count in LADDER
+        ],
+        axis=1,
+    )
 
 
 def node_counts(rungs: Array) -> list[Array]:

@@ -77,7 +77,8 @@ def sample_integrated(
 
     def log_density(points: np.ndarray, _: Any) -> np.ndarray:
         positions, _, log_prior = prior_terms(prior, points)
-        return log_prior + [units(*pair).sum() for pair in zip(points, positions, strict=True)]
+        with np.errstate(invalid="ignore"):
+            return log_prior + [units(*pair).sum() for pair in zip(points, positions, strict=True)]
 
     posterior = None
     if mode.coordinates.size <= MOST_FOR_IMPORTANCE:
