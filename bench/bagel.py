@@ -31,18 +31,13 @@ def plain_gibbs(design, scores, cluster, live, truth, iterations, random):
     for own, item in np.ndindex(live.shape[:2]):
         rows = np.flatnonzero(cluster == own)
         columns = design[np.ix_(rows, live[own, item])]
-        blocks.append(
-            (rows, item, columns, np.linalg.cholesky(columns.T @ columns + np.eye(columns.shape[1]) / 2))
-        )
+        blocks.append((rows, item, columns, np.linalg.cholesky(columns.T @ columns + np.eye(columns.shape[1]) / 2)))
     members = [np.flatnonzero(scores == score) for score in range(len(cuts) - 1)]
     mean, shared, draws = np.clip(cuts[scores] + 4, -4, None), np.zeros(scores.shape), []
 
     def log_density(matrix, scatter):
         covariance = matrix + np.eye(items)
-        return (
-            -(len(scores) * np.linalg.slogdet(covariance)[1] + np.trace(np.linalg.solve(covariance, scatter)))
-            / 2
-        )
+        return -(len(scores) * np.linalg.slogdet(covariance)[1] + np.trace(np.linalg.solve(covariance, scatter))) / 2
 
     for iteration in range(-500, iterations):
         low, high = cuts[scores] - mean - shared, cuts[scores + 1] - mean - shared
@@ -50,12 +45,8 @@ def plain_gibbs(design, scores, cluster, live, truth, iterations, random):
         low, high = ndtr(sign * low), ndtr(sign * high)
         latent = mean + shared + sign * ndtri(low + random.random(scores.shape) * (high - low))
         for rows, item, columns, root in blocks:
-            centre = cho_solve(
-                (root, True), (latent[rows, item] - shared[rows, item]) @ columns, check_finite=False
-            )
-            noise = solve_triangular(
-                root, random.standard_normal(len(root)), lower=True, trans=1, check_finite=False
-            )
+            centre = cho_solve((root, True), (latent[rows, item] - shared[rows, item]) @ columns, check_finite=False)
+            noise = solve_triangular(root, random.standard_normal(len(root)), lower=True, trans=1, check_finite=False)
             mean[rows, item] = columns @ (centre + noise)
         residual = latent - mean
         # Untimed iterations first bring the coefficients to the true thresholds and correlations.
@@ -63,9 +54,7 @@ def plain_gibbs(design, scores, cluster, live, truth, iterations, random):
             began = time.process_time()
         if iteration >= 0:
             for cut in range(2, len(cuts) - 1):
-                cuts[cut] = random.uniform(
-                    latent.flat[members[cut - 1]].max(), latent.flat[members[cut]].min()
-                )
+                cuts[cut] = random.uniform(latent.flat[members[cut - 1]].max(), latent.flat[members[cut]].min())
             change, scatter = np.triu(random.normal(0, 0.05, (items, items)), 1), residual.T @ residual
             proposed = correlation + change + change.T
             gain = log_density(proposed, scatter) - log_density(correlation, scatter)
@@ -90,8 +79,7 @@ def mixing():
     print(f"Compiling: {cold[1] - warm[1]:.1f} CPU s, {cold[2] - warm[2]:.1f} s wall (target 17.5 s)")
     fit, seconds, wall = timed_fit(data, truth)
     print(
-        f"200 people: converged {fit.converged} in {seconds:.1f} CPU s, {wall:.1f} s wall. "
-        f"{fit.posterior.describe()}"
+        f"200 people: converged {fit.converged} in {seconds:.1f} CPU s, {wall:.1f} s wall. {fit.posterior.describe()}"
     )
     edges = truth.edges.mT.repeat(fit.layout.blocks(fit.layout.group).shape[1], axis=2)
     live = np.concatenate([np.ones(truth.covariate_effects.shape, bool), edges], axis=2)
@@ -125,13 +113,10 @@ def application():
     visits = pd.DataFrame({"id": person})
     visits["years"] = visits.groupby("id").cumcount() + random.uniform(0, 0.4, len(person))
     names = [
-        [f"{kind}{index}" for index in range(count)]
-        for kind, count in [("item", items), ("drug", drugs), ("x", terms)]
+        [f"{kind}{index}" for index in range(count)] for kind, count in [("item", items), ("drug", drugs), ("x", terms)]
     ]
     visits[names[1]] = random.binomial(1, np.geomspace(0.6, 0.01, drugs), (len(person), drugs))
-    visits[names[2]] = np.hstack(
-        [random.normal(size=(people, 6))[person], random.normal(size=(len(person), 3))]
-    )
+    visits[names[2]] = np.hstack([random.normal(size=(people, 6))[person], random.normal(size=(len(person), 3))])
     sizes, edges = [-0.75, -0.5, -0.25, 0.25, 0.5, 0.75], random.random((3, drugs, items)) < 0.1
     effects = (
         random.choice(sizes, (3, items, terms + 1)),
@@ -140,10 +125,7 @@ def application():
     truth = StatedModel(*names, names[2], *effects, 0.15 * edges, 0.6 + 0.4 * np.eye(items), (0, 1.5, 3))
     data = truth.simulate(visits)
     fit, seconds, wall = timed_fit(data, truth)
-    print(
-        f"Application size: converged {fit.converged} in {seconds:.0f} CPU s, {wall:.0f} s wall, with "
-        "compiling."
-    )
+    print(f"Application size: converged {fit.converged} in {seconds:.0f} CPU s, {wall:.0f} s wall, with compiling.")
     print(fit.posterior.describe(), fit.posterior.reason, recovery(fit, data, truth.edges))
 
 
@@ -154,9 +136,7 @@ def cohort(people):
 
 
 def memory():
-    print(
-        f"20,000 people: {peak_gigabytes('import bagel; bagel.cohort(20_000)'):.2f} GB at most (target 2 GB)"
-    )
+    print(f"20,000 people: {peak_gigabytes('import bagel; bagel.cohort(20_000)'):.2f} GB at most (target 2 GB)")
 
 
 if __name__ == "__main__":

@@ -82,18 +82,14 @@ def stan(name: str, data: dict, chains: int = 4, iterations: int = 1000) -> tupl
         given.write_text(json.dumps(data))
         start, draws = os.times(), []
         for chain in range(chains):
-            options = (
-                f"sample num_warmup={iterations} num_samples={iterations} random seed={chain + 1}".split()
-            )
+            options = f"sample num_warmup={iterations} num_samples={iterations} random seed={chain + 1}".split()
             subprocess.run(
                 [program, *options, "data", f"file={given}", "output", f"file={output}"],
                 check=True,
                 capture_output=True,
             )
             draws.append(
-                pd.read_csv(
-                    output, comment="#", usecols=lambda name: "__" not in name and "score" not in name
-                )
+                pd.read_csv(output, comment="#", usecols=lambda name: "__" not in name and "score" not in name)
             )
         return sum(os.times()[2:4]) - sum(start[2:4]), draws
 

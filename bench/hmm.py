@@ -81,9 +81,7 @@ def stan_cost(data: pd.DataFrame, chains: int, iterations: int) -> float:
 
 def in_r(script: str, *arguments: object) -> dict:
     rscript = install("r-rjags", "r-depmixs4", "r-jsonlite") / "bin" / "Rscript"
-    done = subprocess.run(
-        [rscript, HERE / "peers" / script, *map(str, arguments)], check=True, stdout=subprocess.PIPE
-    )
+    done = subprocess.run([rscript, HERE / "peers" / script, *map(str, arguments)], check=True, stdout=subprocess.PIPE)
     return json.loads(done.stdout)
 
 
@@ -104,9 +102,7 @@ def large(_: Path, iterations: str = "1000") -> None:
 
 def ml(folder: Path, source: str) -> None:
     data = zi.read(source).query("trial == 'ctn51'").sort_values(["id", "week"])
-    data = data[data.groupby("id").week.transform("min") == -4].assign(
-        count=data.cocaine.where(data.days == 7)
-    )
+    data = data[data.groupby("id").week.transform("min") == -4].assign(count=data.cocaine.where(data.days == 7))
     options = {
         "subject": "id",
         "time": "week",
@@ -114,15 +110,11 @@ def ml(folder: Path, source: str) -> None:
         "transition": "~ (post + male) * previous",
     }
     runs = [
-        cpu_seconds(lambda: zi.hmm("count ~ 1", data, **options, subject_effects=False, method="ml"))
-        for _ in range(6)
+        cpu_seconds(lambda: zi.hmm("count ~ 1", data, **options, subject_effects=False, method="ml")) for _ in range(6)
     ]
     data.to_csv(folder / "rows.csv", index=False)
     theirs = in_r("hmm_depmix.R", folder / "rows.csv")
-    print(
-        f"  log-likelihood {runs[0][1].loglik:.4f} against {theirs['loglik']:.4f}; "
-        f"first fit {runs[0][0]:.1f} s"
-    )
+    print(f"  log-likelihood {runs[0][1].loglik:.4f} against {theirs['loglik']:.4f}; first fit {runs[0][0]:.1f} s")
     ours = np.median([seconds for seconds, _ in runs[1:]])
     report("maximum likelihood, two Poisson states, 570 people", ours, "depmixS4", theirs["seconds"], 10)
 

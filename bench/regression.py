@@ -50,9 +50,7 @@ def inflated(_: Path) -> None:
         for peer, (_, (loglik,)) in peers.items():
             no_lower(fit["loglik"], loglik, peer)
         fastest = min(peers, key=lambda peer: peers[peer][0])
-        harness.report(
-            f"zero-inflated negative binomial, {rows:,} rows", ours, fastest, peers[fastest][0], target
-        )
+        harness.report(f"zero-inflated negative binomial, {rows:,} rows", ours, fastest, peers[fastest][0], target)
 
 
 def hurdle(folder: Path) -> None:
@@ -75,7 +73,9 @@ def command(_: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         path, formula = Path(scratch) / "weekly.csv", f"use_days ~ {WEEKLY}"
         zi.read("example:weekly").to_csv(path, index=False)
-        script = f"library(glmmTMB); summary(glmmTMB({formula}, read.csv('{path}'), truncated_poisson, ziformula = ~ .))"
+        script = (
+            f"library(glmmTMB); summary(glmmTMB({formula}, read.csv('{path}'), truncated_poisson, ziformula = ~ .))"
+        )
         ours = [
             sys.executable,
             "-m",
@@ -90,9 +90,7 @@ def command(_: Path) -> None:
         ]
 
         def run(arguments):
-            subprocess.run(
-                arguments, check=True, capture_output=True, env=os.environ | {"XDG_CACHE_HOME": scratch}
-            )
+            subprocess.run(arguments, check=True, capture_output=True, env=os.environ | {"XDG_CACHE_HOME": scratch})
 
         theirs, _ = harness.timed(lambda: run([harness.rscript(), "-e", script]), 5)
         first, _ = harness.timed(lambda: run(ours), 1e-9, warm=False)
@@ -117,15 +115,11 @@ def candidates(folder: Path) -> None:
     for name in substances:
         own = terms.format(outcome=name)
         for zero, part in {"none": "~ 0", "inflated": f"~ {own}"}.items():
-            calls[name, "negbin", zero] = (
-                f"glmmTMB({name} ~ {own} + offset(log(days)), d, nbinom2, ziformula = {part})"
-            )
+            calls[name, "negbin", zero] = f"glmmTMB({name} ~ {own} + offset(log(days)), d, nbinom2, ziformula = {part})"
             calls[name, "betabinomial", zero] = (
                 f"glmmTMB(cbind({name}, days - {name}) ~ {own}, d, betabinomial, ziformula = {part})"
             )
-    theirs, logliks = harness.timed_in_r(
-        f"c({', '.join(f'logLik({call})' for call in calls.values())})", data, 5
-    )
+    theirs, logliks = harness.timed_in_r(f"c({', '.join(f'logLik({call})' for call in calls.values())})", data, 5)
     table = ranking.table.set_index(["outcome", "family", "zero"])
     for key, loglik in zip(calls, logliks, strict=True):
         no_lower(table.loglik[key], loglik, "glmmTMB")
@@ -176,9 +170,7 @@ def groupings(folder: Path) -> None:
     for name, (model, call, target) in jobs.items():
         theirs, (loglik,) = harness.timed_in_r(f"logLik({call})", model["data"])
         for integration in ("auto", "laplace"):
-            ours, fit = harness.timed(
-                lambda model=model, how=integration: zi.fit(**model, integration=how).to_dict()
-            )
+            ours, fit = harness.timed(lambda model=model, how=integration: zi.fit(**model, integration=how).to_dict())
             harness.report(f"{name}, {integration}", ours, "glmmTMB", theirs, target)
         no_lower(fit["loglik"], loglik, "glmmTMB")
 
@@ -187,7 +179,8 @@ def bootstrap(_: Path) -> None:
     data, formula = zi.read("example:weekly"), f"use_days ~ {WEEKLY}"
     fit = zi.fit(formula, data, family="poisson", zero="hurdle")
     ours, _ = harness.timed(lambda: fit.intervals("parametric", replicates=1000))
-    call = f"m <- glmmTMB({formula}, d, truncated_poisson, ziformula = ~ .); sapply(simulate(m, 39), function(y) logLik(refit(m, y)))"
+    call = f"m <- glmmTMB({formula}, d, truncated_poisson, ziformula = ~ .); "
+    call += "sapply(simulate(m, 39), function(y) logLik(refit(m, y)))"
     harness.report(
         "1,000 bootstrap replicates (glmmTMB: 25 x 40 fits)",
         ours,
@@ -223,10 +216,7 @@ def memory(_: Path) -> None:
         )
 
 
-JOBS = {
-    job.__name__: job
-    for job in (inflated, hurdle, command, candidates, prediction, groupings, bootstrap, memory)
-}
+JOBS = {job.__name__: job for job in (inflated, hurdle, command, candidates, prediction, groupings, bootstrap, memory)}
 
 if __name__ == "__main__":
     if len(sys.argv) < 2 or not set(sys.argv[2:]) <= set(JOBS):

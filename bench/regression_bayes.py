@@ -64,9 +64,7 @@ def compare(people: int, zero: str, chains: int, iterations: int) -> None:
     seconds, draws = harness.stan("regression", given, chains, iterations)
     draws = np.stack([chain[STAN_ORDER] for chain in draws])
     ess, pooled = ess_and_rhat(draws)[0], draws.reshape(-1, len(STAN_ORDER))
-    harness.report(
-        f"{zero} binomial, {people:,} x 16", 1000 * spent / effective, "Stan", 1000 * seconds / ess.min(), 5
-    )
+    harness.report(f"{zero} binomial, {people:,} x 16", 1000 * spent / effective, "Stan", 1000 * seconds / ess.min(), 5)
     mean, sd = (np.r_[fit.coefficients[column], fit.random[column]] for column in ("estimate", "se"))
     error = np.sqrt(1 / ess + 1 / fit.to_dict()["ess"])
     gaps = (
@@ -74,7 +72,8 @@ def compare(people: int, zero: str, chains: int, iterations: int) -> None:
         np.abs(sd / pooled.std(axis=0) - 1) / (error / np.sqrt(2)),
     )
     print(
-        f"  {fit.bayes.posterior.sampler}; largest gap of {len(sd)} means {gaps[0].max():.1f}, of SDs {gaps[1].max():.1f}; Stan's least ESS {ess.min():.0f}",
+        f"  {fit.bayes.posterior.sampler}; largest gap of {len(sd)} means {gaps[0].max():.1f}, "
+        f"of SDs {gaps[1].max():.1f}; Stan's least ESS {ess.min():.0f}",
         flush=True,
     )
 

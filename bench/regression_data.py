@@ -21,7 +21,5 @@ def crossed(people: int, clinics: int, visits: int, seed: int = 0) -> pd.DataFra
     rng = np.random.default_rng(seed)
     person = np.arange(people).repeat(visits)
     clinic, x = rng.integers(clinics, size=len(person)), rng.normal(size=len(person))
-    mean = np.exp(
-        -0.5 + 0.3 * x + 0.8 * rng.normal(size=people)[person] + 0.4 * rng.normal(size=clinics)[clinic]
-    )
+    mean = np.exp(-0.5 + 0.3 * x + 0.8 * rng.normal(size=people)[person] + 0.4 * rng.normal(size=clinics)[clinic])
     return pd.DataFrame({"y": rng.poisson(mean), "x": x, "id": person, "clinic": clinic})

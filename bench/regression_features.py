@@ -1,4 +1,6 @@
-"""Every step of a regression on inputs that were not tuned to: python bench/regression_features.py DATA_FOLDER [JOB ...]
+"""Every step of a regression on inputs that were not tuned to.
+
+python bench/regression_features.py DATA_FOLDER [JOB ...]
 
 Each compiled fit is set beside glmmTMB, and each follow-up step is in seconds, to set beside the fit.
 """
@@ -15,9 +17,7 @@ from scipy.special import expit
 import zinflate as zi
 
 
-def simulated(
-    rows: int, columns: int = 3, level: float = 1.0, person: np.ndarray | None = None
-) -> pd.DataFrame:
+def simulated(rows: int, columns: int = 3, level: float = 1.0, person: np.ndarray | None = None) -> pd.DataFrame:
     rng = np.random.default_rng(1)
     data = pd.DataFrame(rng.normal(size=(rows, columns))).add_prefix("x")
     data["id"] = rng.integers(300, size=rows) if person is None else person

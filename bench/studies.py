@@ -45,7 +45,8 @@ def scaling() -> None:
             f"import sys, time; sys.path.append({EXPERIMENTS!r}); import zinflate as zi; zi.use_compile_cache()\n"
             f"from make_regression_examples import weekly; data = weekly({people}); start = time.perf_counter()\n"
             f"assert zi.fit(data=data, **{MODEL}).converged\n"
-            f"print('{people:>9,} people x 16 weeks:', round(time.perf_counter() - start, 1), 's', end=', ', file=sys.stderr)"
+            f"print('{people:>9,} people x 16 weeks:', round(time.perf_counter() - start, 1), 's', "
+            "end=', ', file=sys.stderr)"
         )
         print(f"peak {harness.peak_gigabytes(code):.2f} GB", file=sys.stderr)
 

@@ -129,9 +129,7 @@ def prior_draws(prior, people, count, continuous, size):
     upper = np.triu(random.uniform(-1, 1, (2 * size, 3, 3)), 1)
     candidates = upper + upper.mT + np.eye(3)
     correlation = candidates[np.linalg.det(candidates) > 0][:size]
-    draws = jax.jit(jax.vmap(statistics))(
-        seats, edges, coefficients, log_gaps, correlation, variances, edge_rate
-    )
+    draws = jax.jit(jax.vmap(statistics))(seats, edges, coefficients, log_gaps, correlation, variances, edge_rate)
     return pd.DataFrame(jax.device_get(draws)).astype(float)
 
 

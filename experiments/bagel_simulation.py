@@ -43,14 +43,10 @@ def measure(design, subjects, replicate, model):
 
 
 def report(results):
-    own = (
-        results[results.model == "bagel"].drop(columns=["model", "replicate"]).groupby(["design", "subjects"])
-    )
+    own = results[results.model == "bagel"].drop(columns=["model", "replicate"]).groupby(["design", "subjects"])
     print(own.mean().assign(replicates=own.size()).round(3).T.to_string())
     waic = results.pivot(index=KEY[:3], columns="model", values="waic").reindex(columns=MODELS).dropna()
-    ordered = waic.assign(**{"in order": (np.diff(waic, axis=1) > 0).all(axis=1)}).groupby(
-        ["design", "subjects"]
-    )
+    ordered = waic.assign(**{"in order": (np.diff(waic, axis=1) > 0).all(axis=1)}).groupby(["design", "subjects"])
     print("\nWAIC\n", ordered.mean().assign(replicates=ordered.size()).round(2).to_string())
 
 

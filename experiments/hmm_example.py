@@ -50,12 +50,8 @@ def design(people: int, weeks: int, seed: int) -> pd.DataFrame:
 
 def study(people: int = 45, weeks: int = 16, seed: int = 0) -> pd.DataFrame:
     """A simulated study whose last four weeks follow the change."""
-    truth = zi.hmm(
-        "count ~ 1", design(people, weeks, seed), **MODEL, change_point=weeks - 3, parameters=TRUTH
-    )
-    return truth.simulate(seed=seed)[
-        ["subject", "week", "count", "male", "age_z", "black", "smoker", "true_state"]
-    ]
+    truth = zi.hmm("count ~ 1", design(people, weeks, seed), **MODEL, change_point=weeks - 3, parameters=TRUTH)
+    return truth.simulate(seed=seed)[["subject", "week", "count", "male", "age_z", "black", "smoker", "true_state"]]
 
 
 if __name__ == "__main__":

@@ -24,9 +24,7 @@ def compare_seeds(arguments: dict) -> None:
         spent = time.process_time() - start
         print(f"  seed {seed}: converged {fit.converged}, {spent:.0f} s. {fit.estimate.posterior.describe()}")
     pairs = list(itertools.combinations(tables, 2))
-    errors = max(
-        ((a.estimate - b.estimate).abs() / np.sqrt(a.se**2 / a.ess + b.se**2 / b.ess)).max() for a, b in pairs
-    )
+    errors = max(((a.estimate - b.estimate).abs() / np.sqrt(a.se**2 / a.ess + b.se**2 / b.ess)).max() for a, b in pairs)
     sds = max(((a.estimate - b.estimate).abs() / a.se).max() for a, b in pairs)
     print(
         f"{fit.overview.n_subjects} people: means differ by at most {errors:.1f} Monte Carlo errors, "

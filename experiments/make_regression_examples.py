@@ -25,9 +25,7 @@ def weekly(people: int = 45, weeks: int = 16, seed: int = 1) -> pd.DataFrame:
     frame["age"] = rng.normal(size=people).round(2)[person]
     frame["days"] = 7
     x = frame.assign(one=1)[["one", "male", "age", "week", "post"]].to_numpy()
-    z = rng.multivariate_normal([0, 0], [[1, CORRELATION], [CORRELATION, 1]], people, method="cholesky")[
-        person
-    ]
+    z = rng.multivariate_normal([0, 0], [[1, CORRELATION], [CORRELATION, 1]], people, method="cholesky")[person]
     share = expit(x @ MEAN + SD_MEAN * z[:, 1])
     above_zero = stats.binom.ppf(rng.uniform((1 - share) ** 7, 1), 7, share).clip(1)
     frame["use_days"] = (above_zero * (rng.random(len(x)) > expit(x @ ZERO + SD_ZERO * z[:, 0]))).astype(int)

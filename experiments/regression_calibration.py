@@ -39,9 +39,7 @@ MODELS = {
 @float64
 def calibrate(model: dict, replicates: int) -> None:
     rng = np.random.default_rng(0)
-    data = pd.DataFrame(
-        {"id": np.arange(240) // 8, "x": rng.normal(size=240), "y": rng.binomial(7, 0.2, 240)}
-    )
+    data = pd.DataFrame({"id": np.arange(240) // 8, "x": rng.normal(size=240), "y": rng.binomial(7, 0.2, 240)})
     template, ranks, failed = zi.fit(data=data, method="bayes", **model), [], 0
     for seed, truth in enumerate(template.bayes.prior_draws[:replicates]):
         fit = zi.fit(
@@ -51,14 +49,13 @@ def calibrate(model: dict, replicates: int) -> None:
             **model,
         )
         failed += not fit.converged
-        ranks.append(
-            (values_of(fit.terms, fit.estimates.draws.T) < values_of(fit.terms, truth)[:, None]).mean(axis=1)
-        )
+        ranks.append((values_of(fit.terms, fit.estimates.draws.T) < values_of(fit.terms, truth)[:, None]).mean(axis=1))
     print(f"  {len(ranks)} replicates, of which {failed} did not converge and are counted too")
     for quantity, own in zip(quantities(template.terms), np.transpose(ranks), strict=True):
         uniform = stats.chisquare(np.histogram(own, 10, (0, 1))[0]).pvalue
         print(
-            f"  {quantity.part}: {quantity.term:32s} uniform p = {uniform:.3f}; in the 95% interval {np.mean(abs(own - 0.5) < 0.475):.3f}"
+            f"  {quantity.part}: {quantity.term:32s} uniform p = {uniform:.3f}; "
+            f"in the 95% interval {np.mean(abs(own - 0.5) < 0.475):.3f}"
         )
 
 

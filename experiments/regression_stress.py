@@ -34,9 +34,7 @@ def case(seed: int) -> dict:
         rng.choice([7, 28, 90]) - rng.integers(0, 4, rows),
     )
     data["arm"] = rng.choice(["a", "b", "c", "rare"], rows, p=[0.5, 0.3, 0.17, 0.03])
-    x = np.column_stack(
-        [data.x, np.log1p(data.skewed), (data.year - 2015) / 6, data.arm == "b", data.arm == "rare"]
-    )
+    x = np.column_stack([data.x, np.log1p(data.skewed), (data.year - 2015) / 6, data.arm == "b", data.arm == "rare"])
     effects = rng.normal(size=(2, person.max() + 1))[:, person] * rng.choice([0, 0.5, 1.5], (2, 1)) * mixed
     mean, zero = rng.normal(size=(2, 5)) * rng.choice([0.1, 0.5, 1.2], (2, 1)) @ x.T + effects
     family, spread = rng.choice(list(FAMILIES)), rng.choice([0.3, 3, 1e6])
@@ -46,9 +44,7 @@ def case(seed: int) -> dict:
     else:
         y = rng.poisson(rng.gamma(spread, np.exp(mean.clip(-9, 9) + rng.choice([-1.5, 1, 3, 8])) / spread))
     data["y"] = y * (rng.random(rows) > expit(zero + rng.choice([-30, -2, 0, 2])))
-    terms = rng.choice(
-        ["x", "x + arm", "x + skewed + year", "x + skewed + year + arm", "x * year + I(year^2)"]
-    )
+    terms = rng.choice(["x", "x + arm", "x + skewed + year", "x + skewed + year + arm", "x * year + I(year^2)"])
     return {
         "formula": f"y ~ {terms}{' + (1 | id)' * mixed}",
         "data": data,
@@ -63,14 +59,9 @@ def wider_search(fit, starts: int) -> float:
     """The highest log-likelihood that random starts reach on all rows."""
     scaling = Scaling.of(fit.sample)
     rungs = tuple(map(LADDER.index, fit.integration.nodes if fit.integration else ()))
-    climbs = [
-        (0, Climb(start, rungs, FINE, 100)) for start in Starts(fit.sample, scaling, 99).scattered(starts)
-    ]
+    climbs = [(0, Climb(start, rungs, FINE, 100)) for start in Starts(fit.sample, scaling, 99).scattered(starts)]
     peaks = fitter.likelihood_of(fit.sample, scaling).climb(climbs)
-    return (
-        np.nanmax([peak.value if peak.status == 0 else -np.inf for peak in peaks])
-        + fit.sample.constants.sum()
-    )
+    return np.nanmax([peak.value if peak.status == 0 else -np.inf for peak in peaks]) + fit.sample.constants.sum()
 
 
 def outcome(seed: int) -> str:

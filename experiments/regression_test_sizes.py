@@ -12,13 +12,9 @@ ROWS = 300
 
 def rows(rng: np.random.Generator, size: float | None = None, zeros: float = 0.0) -> pd.DataFrame:
     """Counts that depend equally on x and w, and not on noise."""
-    data = pd.DataFrame(rng.normal(size=(ROWS, 3)), columns=["x", "w", "noise"]).assign(
-        id=np.arange(ROWS) // 6, days=7
-    )
+    data = pd.DataFrame(rng.normal(size=(ROWS, 3)), columns=["x", "w", "noise"]).assign(id=np.arange(ROWS) // 6, days=7)
     mean = np.exp(0.3 + 0.3 * data.x + 0.3 * data.w)
-    data["y"] = rng.poisson(mean if size is None else rng.gamma(size, mean / size)) * (
-        rng.random(ROWS) > zeros
-    )
+    data["y"] = rng.poisson(mean if size is None else rng.gamma(size, mean / size)) * (rng.random(ROWS) > zeros)
     data["used"] = rng.binomial(7, mean / (3 + mean))
     data["repeated"] = rng.poisson(mean * np.exp(0.6 * rng.normal(size=ROWS)[data.id]))
     return data
@@ -56,6 +52,7 @@ if __name__ == "__main__":
             p += list(zi.compare([zi.fit(data=data, **model) for model in models], seed=seed).tests.p)
         size = np.mean(np.array(p) <= 0.05)
         print(
-            f"{name:36s} {size:.3f} (Monte Carlo error {np.sqrt(0.05 * 0.95 / len(p)):.3f}, {len(p)} of {count} tested)",
+            f"{name:36s} {size:.3f} (Monte Carlo error {np.sqrt(0.05 * 0.95 / len(p)):.3f}, "
+            f"{len(p)} of {count} tested)",
             flush=True,
         )

@@ -13,15 +13,9 @@ import zinflate as zi
 zi.use_compile_cache()
 weeks = zi.read(Path(sys.argv[1]) / "ctn_weekly.csv.gz")
 formula = "cocaine ~ male + scale(age) + week + post + (1 | id)"
-fits = [
-    zi.fit(formula, weeks, family="binomial", trials="days", zero=zero)
-    for zero in ("none", "hurdle", "inflated")
-]
+fits = [zi.fit(formula, weeks, family="binomial", trials="days", zero=zero) for zero in ("none", "hurdle", "inflated")]
 for family in ("poisson", "negbin"):
-    fits += [
-        zi.fit(f"{formula} + offset(log(days))", weeks, family=family, zero=zero)
-        for zero in ("none", "hurdle")
-    ]
+    fits += [zi.fit(f"{formula} + offset(log(days))", weeks, family=family, zero=zero) for zero in ("none", "hurdle")]
 ranking = zi.compare(fits)
 print(ranking, ranking.best(), ranking.best().effects("post"), sep="\n\n")
 ranking.report(results_folder() / "study_a.html")
@@ -35,6 +29,7 @@ for outcome in ("cocaine", "any_opioid"):
         )
         top = fit.frequencies().iloc[7]
         print(
-            f"{outcome}, ceiling {ceiling}: AIC {fit.aic:.1f}; at 7 days {top.observed:.0f} observed, {top.expected:.0f} expected"
+            f"{outcome}, ceiling {ceiling}: AIC {fit.aic:.1f}; "
+            f"at 7 days {top.observed:.0f} observed, {top.expected:.0f} expected"
         )
 save(zi.compare(list(ceilings.values())).plot("observed_minus_expected"), "ceiling")

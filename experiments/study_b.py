@@ -21,10 +21,6 @@ for substance in SUBSTANCES:
         formula, totals, trials="days", families=["negbin", "betabinomial"], zeros=["none", "inflated"]
     )
     # The Poisson and binomial fits serve only the tests of overdispersion.
-    simple = zi.compare(formula, totals, trials="days", zeros=["none"]).tests.query(
-        "test == 'overdispersion'"
-    )
-    print(
-        ranking, simple.to_string(index=False), ranking.side_by_side().to_string(index=False), "", sep="\n\n"
-    )
+    simple = zi.compare(formula, totals, trials="days", zeros=["none"]).tests.query("test == 'overdispersion'")
+    print(ranking, simple.to_string(index=False), ranking.side_by_side().to_string(index=False), "", sep="\n\n")
     ranking.report(results_folder() / f"study_b_{substance}.html")

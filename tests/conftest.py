@@ -56,9 +56,7 @@ def cli():
 @pytest.fixture(scope="session")
 def weekly_fit():
     """Study A's model on the packaged example."""
-    return zi.fit(
-        "use_days ~ post + age + (1 | id)", "example:weekly", family="binomial", trials="days", zero="hurdle"
-    )
+    return zi.fit("use_days ~ post + age + (1 | id)", "example:weekly", family="binomial", trials="days", zero="hurdle")
 
 
 @pytest.fixture(scope="session")

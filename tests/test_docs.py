@@ -13,18 +13,14 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
-    return re.findall(
-        rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
-    )
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "(?:python|sh)")], ids=lambda page: page.name)
 def test_the_examples_run(page, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for block in blocks(page, "sh"):
-        for command in re.findall(
-            r"(?:^|\.venv/bin/)zinflate (.*)", block.replace("\\\n", " "), re.MULTILINE
-        ):
+        for command in re.findall(r"(?:^|\.venv/bin/)zinflate (.*)", block.replace("\\\n", " "), re.MULTILINE):
             done = cli(*shlex.split(command, comments=True))
             assert done.returncode == 0, done.stderr
     names = {}

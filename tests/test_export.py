@@ -10,9 +10,7 @@ AWKWARD = ["<script>", "=1+1", "a|b", "50%_\\x", "@SUM(A1)", "-2+3", "[x](y) *z*
 
 @pytest.mark.parametrize("name", ["table.csv", "table.CSV.gz"])
 def test_csv_comes_back_as_it_was(tmp_path, name):
-    table = pd.DataFrame(
-        {"id": [f"{n:03d}" for n in range(7)], "=level": AWKWARD, "estimate": -1 / 3, "n": -2}
-    )
+    table = pd.DataFrame({"id": [f"{n:03d}" for n in range(7)], "=level": AWKWARD, "estimate": -1 / 3, "n": -2})
     export(table, tmp_path / name)
     pd.testing.assert_frame_equal(read(tmp_path / name), table, check_exact=True)
 

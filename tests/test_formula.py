@@ -113,9 +113,42 @@ def test_bad_formulas_get_a_clear_error(text, message):
         learn(text)
 
 
-WORDS = (
-    "x d a b 0 1 2 + - * : / ^ ( ) | , . ` ' = == log( I( factor( bs( offset( c( poly( %in% ~ [ ] df".split()
-)
+WORDS = [
+    "x",
+    "d",
+    "a",
+    "b",
+    "0",
+    "1",
+    "2",
+    "+",
+    "-",
+    "*",
+    ":",
+    "/",
+    "^",
+    "(",
+    ")",
+    "|",
+    ",",
+    ".",
+    "`",
+    "'",
+    "=",
+    "==",
+    "log(",
+    "I(",
+    "factor(",
+    "bs(",
+    "offset(",
+    "c(",
+    "poly(",
+    "%in%",
+    "~",
+    "[",
+    "]",
+    "df",
+]
 
 
 @settings(max_examples=1500)

@@ -170,9 +170,7 @@ def sharded(function: Callable[..., Any], devices: Mesh, *static: Any) -> Callab
         return function(*static, AXIS, jax.tree.map(lambda array: array[0], shared), item)
 
     specs = PartitionSpec(AXIS), PartitionSpec()
-    return compiled(
-        jax.shard_map(on_device, mesh=devices, in_specs=specs, out_specs=PartitionSpec(), check_vma=False)
-    )
+    return compiled(jax.shard_map(on_device, mesh=devices, in_specs=specs, out_specs=PartitionSpec(), check_vma=False))
 
 
 def run_all(
@@ -219,8 +217,6 @@ def map_rows(
     def run(start: int) -> np.ndarray:
         padded = np.minimum(np.arange(start, start + chunk), count - 1)
         part = slice(start, start + chunk) if start + chunk <= count else padded
-        return np.asarray(program(shared, jax.tree.map(lambda array: array[..., part], rows)))[
-            ..., : count - start
-        ]
+        return np.asarray(program(shared, jax.tree.map(lambda array: array[..., part], rows)))[..., : count - start]
 
     return np.concatenate(side_by_side(run, range(0, count, chunk)), axis=-1)

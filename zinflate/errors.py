@@ -19,9 +19,7 @@ def suggestion(word: object, known: Iterable[object]) -> str:
 def check_choice(argument: str, value: object, choices: Iterable[str]) -> None:
     allowed = list(choices)
     if value not in allowed:
-        raise InputError(
-            f"{argument} must be one of {', '.join(allowed)}, not {value!r}.{suggestion(value, allowed)}"
-        )
+        raise InputError(f"{argument} must be one of {', '.join(allowed)}, not {value!r}.{suggestion(value, allowed)}")
 
 
 def check_whole(argument: str, value: object, least: int, most: int = 2**63 - 1) -> None:

@@ -87,9 +87,7 @@ def _display(state: dict[str, Any], finished: threading.Event) -> None:
             if finished.wait(30):
                 return
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
-    with Progress(
-        *columns, TimeElapsedColumn(), console=console, transient=True, redirect_stdout=False
-    ) as bar:
+    with Progress(*columns, TimeElapsedColumn(), console=console, transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(**state)
         while not finished.wait(0.1):
             bar.update(task, **state)

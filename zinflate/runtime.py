@@ -42,6 +42,8 @@ def use_compile_cache() -> None:
     folder.chmod(0o700)
     jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+    # Every run traces its programs to look them up, and recording where each operation came from is slow.
+    jax.config.update("jax_traceback_in_locations_limit", 0)
 
 
 def clear_compile_cache() -> None:

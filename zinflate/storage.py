@@ -143,9 +143,7 @@ def _plain(values: pd.Series | pd.Index) -> Any:
 
 
 def _index(levels: list[Any], names: list[Any]) -> pd.Index:
-    return (
-        pd.MultiIndex.from_arrays(levels, names=names) if levels[1:] else pd.Index(levels[0], name=names[0])
-    )
+    return pd.MultiIndex.from_arrays(levels, names=names) if levels[1:] else pd.Index(levels[0], name=names[0])
 
 
 _BUILDERS: dict[str, Callable[[Any], Any]] = {

@@ -173,9 +173,7 @@ class Distribution:
         return trials > 1 if self.ceiling and self.zero == "hurdle" else True
 
     def _end_logit(self, y: Array, predictors: Predictors) -> Array:
-        return (
-            where(y == 0, predictors["zero"], predictors["ceiling"]) if self.ceiling else predictors["zero"]
-        )
+        return where(y == 0, predictors["zero"], predictors["ceiling"]) if self.ceiling else predictors["zero"]
 
     def _log_total(self, trials: Array, predictors: Predictors) -> Array:
         """The log of the summed odds of the classes."""

@@ -10,9 +10,7 @@ from jax import Array, lax
 
 def sum_over_range(start: Any, stop: Any, term: Callable[[Array], Any], zeros: Any) -> Any:
     """`zeros` plus `term(index)` for each index from `start` to `stop`."""
-    return lax.fori_loop(
-        start, stop, lambda index, total: jax.tree.map(operator.add, total, term(index)), zeros
-    )
+    return lax.fori_loop(start, stop, lambda index, total: jax.tree.map(operator.add, total, term(index)), zeros)
 
 
 def sum_over_slices(table: Array, start: Any, stop: Any, term: Callable[[Array], Any], zeros: Any) -> Any:

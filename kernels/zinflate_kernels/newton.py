@@ -82,16 +82,12 @@ def maximise(
         status = jnp.where(radius < _SMALLEST_RADIUS, Status.STALLED, Status.OUT_OF_STEPS)
         status = jnp.where(interior & (promised < tolerance), Status.CONVERGED, status)
         status = jnp.where(first & ~finite, Status.NOT_FINITE, status).astype(int)
-        return _Search(
-            Maximum(position, expansion, status, best.evaluations + 1, remembered), step, promised, radius
-        )
+        return _Search(Maximum(position, expansion, status, best.evaluations + 1, remembered), step, promised, radius)
 
     size, zero = start.size, jnp.zeros((), start.dtype)
     nothing = Expansion(zero - jnp.inf, jnp.zeros(size), jnp.zeros((size, size)))
     untried = Maximum(start, nothing, jnp.asarray(int(Status.OUT_OF_STEPS), int), jnp.zeros((), int), memory)
-    return lax.while_loop(
-        unfinished, advance, _Search(untried, jnp.zeros(size), zero + 1, zero + _FIRST_RADIUS)
-    ).best
+    return lax.while_loop(unfinished, advance, _Search(untried, jnp.zeros(size), zero + 1, zero + _FIRST_RADIUS)).best
 
 
 def _gain(old: Expansion, new: Expansion, step: Array, promised: Array) -> Array:

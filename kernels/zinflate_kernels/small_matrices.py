@@ -34,19 +34,13 @@ def inverse_root(precision: Array, least_pivot: float) -> Array:
 
 def lower_times(lower: Array, vector: Sequence[Array] | Array) -> list[Array]:
     """`lower @ vector`. Entry j reads only entries up to j, so it broadcasts no further than they do."""
-    return [
-        sum((lower[j, k] * vector[k] for k in range(1, j + 1)), lower[j, 0] * vector[0])
-        for j in range(len(lower))
-    ]
+    return [sum((lower[j, k] * vector[k] for k in range(1, j + 1)), lower[j, 0] * vector[0]) for j in range(len(lower))]
 
 
 def transposed_times(lower: Array, vector: Sequence[Array] | Array) -> list[Array]:
     """`lower.T @ vector`."""
     size = len(lower)
-    return [
-        sum((lower[k, j] * vector[k] for k in range(j + 1, size)), lower[j, j] * vector[j])
-        for j in range(size)
-    ]
+    return [sum((lower[k, j] * vector[k] for k in range(j + 1, size)), lower[j, j] * vector[j]) for j in range(size)]
 
 
 def lower_solve(lower: Array, vector: Sequence[Array] | Array) -> list[Array]:

@@ -120,9 +120,7 @@ def _polygamma_remainders(x: Array) -> tuple[Array, Array]:
     twice = _polynomial([(2 * k + 1) * (2 * k + 2) * c for k, c in enumerate(_STIRLING)], inverse * inverse)
     reciprocals = ((5 * square - 15) * square + 4) * scale
     squares = reciprocals * reciprocals - (20 * square - 30) * middle * scale
-    return -inverse * (0.5 + inverse * once) - reciprocals, inverse * inverse * (
-        0.5 + inverse * twice
-    ) + squares
+    return -inverse * (0.5 + inverse * once) - reciprocals, inverse * inverse * (0.5 + inverse * twice) + squares
 
 
 def log_factorial(k: Array) -> Array:
@@ -148,9 +146,7 @@ def log_multichoose(log_size: Array, k: Array) -> Array:
     """
     size = jnp.exp(log_size)
     total, a, b = size + k, size + _SHIFT, k + _SHIFT
-    powers = (
-        (a - 0.5) * log1p(k * (1 / a)) + (b - 0.5) * log1p(size / b) - (_SHIFT - 0.5) * log(total + _SHIFT)
-    )
+    powers = (a - 0.5) * log1p(k * (1 / a)) + (b - 0.5) * log1p(size / b) - (_SHIFT - 0.5) * log(total + _SHIFT)
     products = _shift_product(size) / _shift_product(total) * _shift_product(k) / total
     series = _stirling_series(total) - _stirling_series(size) - _stirling_series(k)
     value = powers + log_size + log(products) + series + (_SHIFT - _HALF_LOG_TWO_PI)

@@ -30,9 +30,7 @@ class Taylor:
 
     def __add__(self, other: Any) -> "Taylor":
         other = _lifted(other)
-        return Taylor(
-            self.value + other.value, _sum(self.first, other.first), _sum(self.second, other.second)
-        )
+        return Taylor(self.value + other.value, _sum(self.first, other.first), _sum(self.second, other.second))
 
     def __mul__(self, other: Any) -> "Taylor":
         other = _lifted(other)
@@ -96,9 +94,7 @@ def where(condition: Any, yes: Any, no: Any) -> Any:
         return {key: jnp.where(condition, a.get(key, 0.0), b.get(key, 0.0)) for key in a | b}
 
     yes, no = _lifted(yes), _lifted(no)
-    return Taylor(
-        jnp.where(condition, yes.value, no.value), chosen(yes.first, no.first), chosen(yes.second, no.second)
-    )
+    return Taylor(jnp.where(condition, yes.value, no.value), chosen(yes.first, no.first), chosen(yes.second, no.second))
 
 
 def elementwise(derivatives: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

@@ -71,13 +71,10 @@ def test_doubtful_data_are_flagged(symptoms, model):
 def test_the_coding_of_scores_times_and_subjects_does_not_matter(symptoms, model, tmp_path):
     words = ["none", "mild", "moderate", "severe"]
     worded = {
-        item: pd.Categorical.from_codes(symptoms[item].fillna(-1).astype(int), words, True)
-        for item in model["items"]
+        item: pd.Categorical.from_codes(symptoms[item].fillna(-1).astype(int), words, True) for item in model["items"]
     }
     plain = zi.bagel(symptoms, **model, **QUICK)
-    shifted = symptoms.assign(
-        years=2000 + symptoms.id + symptoms.years, id=symptoms.id.map("p{:03d}".format), **worded
-    )
+    shifted = symptoms.assign(years=2000 + symptoms.id + symptoms.years, id=symptoms.id.map("p{:03d}".format), **worded)
     for recoded in (shifted, symptoms.assign(**{item: symptoms[item] + 1 for item in model["items"]})):
         zi.bagel(recoded, **model, **QUICK).save(tmp_path / "fit", include_data=True)
         fit = zi.load(tmp_path / "fit")
@@ -122,8 +119,6 @@ def test_the_command_writes_its_files_and_says_when_it_did_not_converge(cli, tmp
     )
     assert done.returncode == 3, done.stderr
     assert json.loads(done.stdout) == zi.load(tmp_path / "fit").to_dict()
-    assert (
-        len(pd.read_csv(tmp_path / "clusters.csv")) == 120 and len(pd.read_csv(tmp_path / "edges.csv")) == 2
-    )
+    assert len(pd.read_csv(tmp_path / "clusters.csv")) == 120 and len(pd.read_csv(tmp_path / "edges.csv")) == 2
     refused = cli(*arguments, "--drugs", "age")
     assert refused.returncode == 2 and "'age' has" in refused.stderr and "Traceback" not in refused.stderr

@@ -67,9 +67,7 @@ def test_a_visits_likelihood_is_a_normal_rectangle_probability(x64):
             cuts[np.nan_to_num(codes, nan=0).astype(int)],
             cuts[np.nan_to_num(codes, nan=4).astype(int) + 1],
         )
-        exact = stats.multivariate_normal(centre, draws[2][0], seed=0, abseps=1e-8).cdf(
-            upper, lower_limit=lower
-        )
+        exact = stats.multivariate_normal(centre, draws[2][0], seed=0, abseps=1e-8).cdf(upper, lower_limit=lower)
         assert found[visit] == pytest.approx(np.log(exact), abs=2e-3)
 
 

@@ -27,9 +27,7 @@ def test_relabelling_undoes_permutations_and_survives_merges():
 
 def test_the_adjusted_rand_index_matches_pair_counting():
     # Of 15 pairs, 6 and 3 are together in each labelling and 2 in both.
-    assert partition.adjusted_rand([0, 0, 0, 1, 1, 1], [0, 0, 1, 1, 2, 2]) == pytest.approx(
-        (2 - 1.2) / (4.5 - 1.2)
-    )
+    assert partition.adjusted_rand([0, 0, 0, 1, 1, 1], [0, 0, 1, 1, 2, 2]) == pytest.approx((2 - 1.2) / (4.5 - 1.2))
     assert partition.adjusted_rand([0, 0, 0], [1, 1, 1]) == 1
 
 

@@ -61,9 +61,7 @@ def test_tables_by_cluster_match_the_rows(fit, symptoms):
     baseline = fit.baseline.set_index(["variable", "cluster"])
     for name in ["age", "smoker", "sleep"]:
         np.testing.assert_allclose(baseline.loc[name], first[name].agg(["mean", "std"]))
-    np.testing.assert_allclose(
-        fit.drug_use.share, rows.groupby("cluster")[TRUTH.drugs].mean().to_numpy().ravel()
-    )
+    np.testing.assert_allclose(fit.drug_use.share, rows.groupby("cluster")[TRUTH.drugs].mean().to_numpy().ravel())
     assert (fit.membership.idxmax(axis=1) == fit.clusters).mean() > 0.97
     same = fit.clusters.to_numpy()[:, None] == fit.clusters.to_numpy()
     assert np.abs(fit.coclustering().to_numpy() - same).mean() < 0.02
@@ -126,8 +124,7 @@ def test_regimens_that_differ_in_idle_drugs_share_the_chance_of_being_best(fit):
 
 def test_a_drug_that_the_cluster_has_hardly_taken_is_marked(fit):
     rare = type(fit)(
-        **{name: getattr(fit, name) for name in fit.__dataclass_fields__}
-        | {"exposure": fit.exposure * [1, 0, 1, 1, 1]}
+        **{name: getattr(fit, name) for name in fit.__dataclass_fields__} | {"exposure": fit.exposure * [1, 0, 1, 1, 1]}
     )
     assert rare.recommend(1, ["abc + dtg", "dtg"]).set_index("regimen").rarely_taken.to_dict() == {
         "abc + dtg": "abc",
@@ -162,9 +159,7 @@ def test_simulations_repeat_with_their_seed_and_resemble_the_data(fit, symptoms)
     assert one.equals(fit.simulate(seed=1)) and not one.equals(fit.simulate(seed=2))
     np.testing.assert_allclose(one[TRUTH.items].mean(), symptoms[TRUTH.items].mean(), atol=0.15)
     stated, visits = published_design(2000)
-    assert len(visits) / 2000 == pytest.approx(10, abs=0.3) and visits.drug1.mean() == pytest.approx(
-        0.8, abs=0.02
-    )
+    assert len(visits) / 2000 == pytest.approx(10, abs=0.3) and visits.drug1.mean() == pytest.approx(0.8, abs=0.02)
     assert stated.time_trends.max() * visits.years.max() == pytest.approx(6)
 
 
@@ -181,9 +176,7 @@ def test_a_stated_model_is_the_truth_of_a_study():
     stated["parameters"] = effects | {"correlation": [[1]], "thresholds": [0]}
     design = pd.DataFrame({"id": np.arange(4000), "week": 1, "treated": np.arange(4000) % 2})
     data = truth_of(None, stated, design).simulate(design, np.random.default_rng(0))
-    np.testing.assert_allclose(
-        data.groupby("treated").pain.mean(), ndtr(np.array([0.5, -1.5]) / np.sqrt(2)), atol=0.04
-    )
+    np.testing.assert_allclose(data.groupby("treated").pain.mean(), ndtr(np.array([0.5, -1.5]) / np.sqrt(2)), atol=0.04)
     with pytest.raises(zi.InputError, match="drug_effects must be"):
         truth_of(None, stated | {"modifiers": ["week"]}, design)
 

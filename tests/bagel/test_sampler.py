@@ -20,18 +20,14 @@ def test_exact_moves_merge_a_cluster_that_was_cut_in_half(symptoms_fit):
     data = sampler.arrays(fit.layout, fit.visits, fit.priors, True)
     labels = np.pad(fit.point_partition, (0, len(data.present) - len(fit.point_partition)))
     labels[::2] += 2
-    coefficients = (
-        fit.snapshots.coefficients[0, fit.snapshots.matched[0, [0, 1] * 4]].swapaxes(0, 1).astype(float)
-    )
+    coefficients = fit.snapshots.coefficients[0, fit.snapshots.matched[0, [0, 1] * 4]].swapaxes(0, 1).astype(float)
     fitted = {"coefficients": coefficients, "edges": fit.layout.blocks(coefficients).any(axis=-1)}
     start = step.start(data, 8, 2)._replace(labels=labels, log_gaps=np.log([1.5, 1.5]), **fitted)
     inputs, settings = (
         (data, step.Schedule(np.array(0), np.ones(3, int))),
         Settings(warmup=0, draws=50, block=25),
     )
-    chains = run_chains(step.step, [start] * 4, inputs, settings, sampler="", watch=["log_gaps"]).draws[
-        "labels"
-    ]
+    chains = run_chains(step.step, [start] * 4, inputs, settings, sampler="", watch=["log_gaps"]).draws["labels"]
     sizes = np.array([partition.sizes(chain[:, :120], 8) for chain in chains])
     assert np.sum((sizes[:, :-1] >= 15) & (sizes[:, 1:] == 0)) >= 3
     assert all(partition.adjusted_rand(chain[-1, :120], fit.point_partition) > 0.9 for chain in chains)
@@ -45,9 +41,7 @@ def test_clusters_that_are_crossed_on_a_trait_are_uncrossed(symptoms_fit):
     start, settings = step.start(data, 8, 2)._replace(labels=crossed), Settings(warmup=0, draws=75, block=25)
     for periods, uncrossed in [([1000, 1000, 1000], False), ([1, 1, 5], True)]:
         inputs = data, step.Schedule(np.array(0), np.array(periods))
-        labels = run_chains(step.step, [start], inputs, settings, sampler="", watch=["log_gaps"]).draws[
-            "labels"
-        ]
+        labels = run_chains(step.step, [start], inputs, settings, sampler="", watch=["log_gaps"]).draws["labels"]
         assert (partition.adjusted_rand(labels[0, -1, :120], fit.point_partition) > 0.9) == uncrossed
 
 
@@ -68,9 +62,7 @@ def test_waic_prefers_bagel_to_its_ablations_which_are_too_short_to_converge(sym
 
 def test_one_cluster_without_edges_is_found_as_that(symptoms, model):
     none = np.zeros((1, 5, 3, 1)), np.zeros((1, 5, 3))
-    truth = StatedModel(
-        model["items"], model["drugs"], ["smoker"], [], [[[1, 1]] * 3], *none, np.eye(3), (0, 1.5, 3)
-    )
+    truth = StatedModel(model["items"], model["drugs"], ["smoker"], [], [[[1, 1]] * 3], *none, np.eye(3), (0, 1.5, 3))
     fit = zi.bagel(truth.simulate(symptoms), **model, **SHORT | {"draws": 100})
     assert list(fit.sizes) == [120] and not fit.edges.selected.any()
     assert "No edge" in fit.summary()
@@ -120,12 +112,8 @@ def test_chains_that_disagree_are_named(symptoms_fit, name, where, value, messag
 
 def test_continuous_outcomes_match_least_squares_in_their_own_units(symptoms):
     effects = [[[[2.0], [0.0]]]], [[[0.5, 0.0]]]
-    truth = StatedModel(
-        ["a", "b"], ["efv"], ["age"], [], [[[1, 0.1], [0, -0.1]]], *effects, [[1, 0.6], [0.6, 1]]
-    )
-    data = truth.simulate(symptoms).assign(
-        a=lambda frame: 1000 + 50 * frame.a, trend=symptoms.efv * symptoms.years
-    )
+    truth = StatedModel(["a", "b"], ["efv"], ["age"], [], [[[1, 0.1], [0, -0.1]]], *effects, [[1, 0.6], [0.6, 1]])
+    data = truth.simulate(symptoms).assign(a=lambda frame: 1000 + 50 * frame.a, trend=symptoms.efv * symptoms.years)
     fit = zi.bagel(data, **truth.arguments, time_effect="linear", max_clusters=1, sparse=False)
     assert fit.converged
     design = np.column_stack([np.ones(len(data)), data[["age", "efv", "trend"]]])
@@ -150,9 +138,7 @@ def test_one_item_and_one_cluster_is_the_ordinal_probit_of_r(shared):
         "~ heroin + opioid + ctn51 + age10 + male + years",
         "~ years + male",
     )
-    data = pd.read_csv(shared / "data" / "ordinal_real.csv.gz").assign(
-        age10=lambda frame: (frame.age - 35) / 10
-    )
+    data = pd.read_csv(shared / "data" / "ordinal_real.csv.gz").assign(age10=lambda frame: (frame.age - 35) / 10)
     terms = {"drugs": drugs, "covariates": covariates, "modifiers": modifiers, "time_effect": "none"}
     fit = zi.bagel(
         data,

@@ -66,9 +66,7 @@ def test_overlapping_visits_that_count_back(calendar, length):
 @settings(max_examples=30)
 @given(CALENDARS, PERIODS)
 def test_events_split_over_rows_and_some_outside_the_windows(calendar, length):
-    windows = pd.DataFrame(
-        [(who, day, day) for who, day in calendar], columns=["id", "first_day", "last_day"]
-    )
+    windows = pd.DataFrame([(who, day, day) for who, day in calendar], columns=["id", "first_day", "last_day"])
     halves = [(who, day, amount / 2) for (who, day), amount in calendar.items() if amount]
     outside = [(who, 40, 1) for who, _ in calendar]
     events = pd.DataFrame(halves + outside + halves, columns=["id", "day", "amount"])

@@ -24,8 +24,7 @@ USES = table("id,day,drug 1,-2,Heroin 1,0,heroin 1,0,heroin 1,0,opioid 1,8,opioi
 
 def test_events_count_distinct_days_inside_windows_and_carry_covariates(caplog):
     assert records(zi.tlfb(USES, subjects=WINDOWS, unions={"any": "heroin,opioid"})) == (
-        "id,week,post,days,heroin,opioid,any,arm "
-        "1,-1,0,3,1,0,1,a 1,0,1,7,1,1,1,a 1,1,1,3,0,1,1,a 2,0,1,7,0,0,0,b"
+        "id,week,post,days,heroin,opioid,any,arm 1,-1,0,3,1,0,1,a 1,0,1,7,1,1,1,a 1,1,1,3,0,1,1,a 2,0,1,7,0,0,0,b"
     )
     assert "1 subject(s) not in `subjects`: '3'" in caplog.text
     assert "1 report(s) of days outside" in caplog.text
@@ -33,9 +32,7 @@ def test_events_count_distinct_days_inside_windows_and_carry_covariates(caplog):
 
 def test_totals_need_a_reported_day_in_the_baseline_too():
     subjects = WINDOWS.assign(rand_day=[-1, 0])
-    totals = zi.tlfb(
-        USES, subjects=subjects, keep="heroin", period="total", days="rand_day+1:", baseline=(-28, -1)
-    )
+    totals = zi.tlfb(USES, subjects=subjects, keep="heroin", period="total", days="rand_day+1:", baseline=(-28, -1))
     assert records(totals) == "id,days,heroin,base_days,base_heroin,arm 1,10,1,3,1,a"
 
 
@@ -70,12 +67,8 @@ def test_a_missing_code_among_events_is_no_report_and_a_blank_is_use_of_unknown_
 
 
 def test_cdisc_days_skip_zero_and_use_without_a_dose_has_no_sum():
-    su = table(
-        "USUBJID,SUTRT,SUOCCUR,SUDOSE,SUSTDY 1,BEER,Y,2,-1 1,BEER,N,,1 1,BEER,,,2 1,BEER,Y,,7 1,BEER,N,,8"
-    )
-    assert (
-        records(zi.tlfb(su)) == "USUBJID,week,post,days,beer,beer_amount 1,-1,0,1,1,2 1,0,1,2,1, 1,1,1,1,0,0"
-    )
+    su = table("USUBJID,SUTRT,SUOCCUR,SUDOSE,SUSTDY 1,BEER,Y,2,-1 1,BEER,N,,1 1,BEER,,,2 1,BEER,Y,,7 1,BEER,N,,8")
+    assert records(zi.tlfb(su)) == "USUBJID,week,post,days,beer,beer_amount 1,-1,0,1,1,2 1,0,1,2,1, 1,1,1,1,0,0"
 
 
 def test_amounts_in_several_units_are_not_summed():
@@ -87,9 +80,7 @@ def test_ids_match_after_a_spreadsheet_dropped_their_zeros():
     assert zi.tlfb(USES.assign(id="00" + USES["id"].astype(str)), subjects=WINDOWS)["heroin"].sum() == 2
 
 
-@pytest.mark.parametrize(
-    ("conflicts", "row"), [("max", "1,0,3,2,7"), ("min", "1,0,3,1,2"), ("drop", "1,0,2,1,2")]
-)
+@pytest.mark.parametrize(("conflicts", "row"), [("max", "1,0,3,2,7"), ("min", "1,0,3,1,2"), ("drop", "1,0,2,1,2")])
 def test_disagreeing_reports_are_settled_as_asked(conflicts, row):
     diary = table("id,day,amount 1,0,0 1,1,0 1,1,5 1,2,2 1,2,2 1,2,UNK 1,1,3")
     assert records(zi.tlfb(diary, conflicts=conflicts)).endswith(row)
@@ -180,9 +171,7 @@ def test_the_plot_shows_unreported_days_apart_from_days_without_use(tmp_path, mo
     panel = figures[0].axes[0]
     assert [label.get_text() for label in panel.get_yticklabels()] == ["z", "<b>"]
     assert panel.images[0].get_array().tolist() == [[0, 2, 0, 0], [1, 0, 2, 1]]
-    assert (
-        "<td>2</td><td>2</td><td>4</td><td>2</td><td>50.0%</td>" in (tmp_path / "calendar.html").read_text()
-    )
+    assert "<td>2</td><td>2</td><td>4</td><td>2</td><td>50.0%</td>" in (tmp_path / "calendar.html").read_text()
 
 
 def test_the_command_writes_what_python_returns(cli, tmp_path):

@@ -86,9 +86,7 @@ def test_nested_fits_get_the_right_reference(poisson_data, larger, name, p):
         ("alcohol", "poisson", "chi-square mixture, 0 and 1 df", True),
     ],
 )
-def test_several_boundaries_get_a_bootstrap_unless_one_settles_it(
-    poisson_data, outcome, family, method, rejects
-):
+def test_several_boundaries_get_a_bootstrap_unless_one_settles_it(poisson_data, outcome, family, method, rejects):
     small = zi.fit(f"{outcome} ~ male", poisson_data, family="poisson")
     (row,) = zi.compare(
         [small, zi.fit(f"{outcome} ~ male", poisson_data, family=family, zero="inflated")]

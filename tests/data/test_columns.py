@@ -26,10 +26,7 @@ def test_a_name_may_differ_in_case_and_spaces_unless_that_is_ambiguous():
         [1.0, np.nan, 0.0],
         [True, None, False],
         [Decimal(1), None, Decimal(0)],
-        *(
-            pd.array([1, None, 0], dtype)
-            for dtype in ("Int8", "Float32", "boolean", "int64[pyarrow]", object)
-        ),
+        *(pd.array([1, None, 0], dtype) for dtype in ("Int8", "Float32", "boolean", "int64[pyarrow]", object)),
     ],
 )
 @pytest.mark.parametrize("convert", [numbers, covariate])

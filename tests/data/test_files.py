@@ -109,9 +109,7 @@ def test_other_programs_files_keep_exact_zeros_and_missing_values(tmp_path, exte
     assert columns.numbers(frame, "y")[0] == 0
 
 
-@pytest.mark.parametrize(
-    "extension", ["parquet", "xlsx", "xls", "xpt", "sas7bdat", "dta", "sav", "gz", "rds"]
-)
+@pytest.mark.parametrize("extension", ["parquet", "xlsx", "xls", "xpt", "sas7bdat", "dta", "sav", "gz", "rds"])
 @pytest.mark.parametrize("content", ["", CLEAN * 40], ids=["empty", "text"])
 def test_a_file_that_is_not_its_format_is_refused(saved, extension, content):
     with pytest.raises(InputError, match="Cannot read"):

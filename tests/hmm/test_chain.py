@@ -100,9 +100,7 @@ def reference_panel(case):
         "none" if given["zero_intercept"] is None else "inflated",
     )
     histories = np.array(list(itertools.product(range(states), repeat=order)))
-    origins = np.hstack(
-        [np.eye(states)[state] for state in histories.T[::-1]] + [np.ones((len(histories), 2))]
-    )
+    origins = np.hstack([np.eye(states)[state] for state in histories.T[::-1]] + [np.ones((len(histories), 2))])
     logits = [
         given["trans_logit"],
         *([given["lag2_logit"]] if order == 2 else []),

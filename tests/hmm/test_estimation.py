@@ -18,9 +18,7 @@ from zinflate_kernels.hmm.parameters import log_vague
 
 def design(people, weeks):
     subject, week = np.indices((people, weeks)).reshape(2, -1)
-    return pd.DataFrame(
-        {"subject": subject, "week": week + 1, "male": subject % 2, "days": 7 - (week % 5 == 4)}
-    )
+    return pd.DataFrame({"subject": subject, "week": week + 1, "male": subject % 2, "days": 7 - (week % 5 == 4)})
 
 
 def assert_recovers(fit, truth):
@@ -43,9 +41,7 @@ def test_maximum_equals_depmix(shared, reference):
     assert found["n_obs"] == expected["observed"]
     assert found["loglik"] == pytest.approx(expected["loglik"], abs=1e-6)
     low = np.array([estimate[name] for name in ("trans_intercept", "trans_coef[post]", "trans_coef[male]")])
-    more = [
-        estimate[name] for name in ("persistence", "trans_coef[post:previous]", "trans_coef[male:previous]")
-    ]
+    more = [estimate[name] for name in ("persistence", "trans_coef[post:previous]", "trans_coef[male:previous]")]
     means = estimate["mu_low"] + np.array([0, np.exp(estimate["mu_log_gap"])])
     ours = {"p_init": estimate["p_init"], "from_low": low, "from_high": low + more, "log_mean": means}
     for name, value in expected["estimate"].items():
@@ -73,9 +69,7 @@ def test_sampling_the_effects_agrees_with_integrating_them_out(bayes, monkeypatc
     assert "HMC" in bayes.to_dict()["sampler"]
     assert "importance" in other.to_dict()["sampler"]
     one, two = bayes.parameters, other.parameters
-    assert (
-        (one.estimate - two.estimate) / np.sqrt(one.se**2 / one.ess + two.se**2 / two.ess)
-    ).abs().max() < 4
+    assert ((one.estimate - two.estimate) / np.sqrt(one.se**2 / one.ess + two.se**2 / two.ess)).abs().max() < 4
 
 
 def test_a_short_run_is_not_converged(bayes):
@@ -90,11 +84,7 @@ def test_standard_errors_come_from_the_curvature_of_the_likelihood(ml, x64):
 
     def loglik(moves):
         values = (point + moves).reshape(-1, len(point))
-        return (
-            integrator.logliks(Anchors(values, np.zeros(len(values), int)), rule)
-            .sum(1)
-            .reshape(moves.shape[:-1])
-        )
+        return integrator.logliks(Anchors(values, np.zeros(len(values), int)), rule).sum(1).reshape(moves.shape[:-1])
 
     assert ml.converged
     assert ml.loglik == pytest.approx(loglik(0 * point), abs=0.005)
@@ -102,9 +92,7 @@ def test_standard_errors_come_from_the_curvature_of_the_likelihood(ml, x64):
     same, opposed = steps[free, None] + steps[free], steps[free, None] - steps[free]
     hessian = (loglik(same) + loglik(-same) - loglik(opposed) - loglik(-opposed)) / (4 * 2e-3**2)
     # The first parameter is reported as a probability, not as its logit.
-    np.testing.assert_allclose(
-        ml.parameters.se[free][1:], np.sqrt(np.diag(np.linalg.inv(-hessian)))[1:], rtol=0.01
-    )
+    np.testing.assert_allclose(ml.parameters.se[free][1:], np.sqrt(np.diag(np.linalg.inv(-hessian)))[1:], rtol=0.01)
 
 
 def test_units_of_a_covariate_do_not_matter(plain, example):
@@ -115,9 +103,7 @@ def test_units_of_a_covariate_do_not_matter(plain, example):
 
 
 def test_an_infinite_coefficient_is_flagged(plain, example):
-    fit = plain.refit(
-        example.assign(count=np.where(example.male == 1, example["count"], example["count"] + 1))
-    )
+    fit = plain.refit(example.assign(count=np.where(example.male == 1, example["count"], example["count"] + 1)))
     assert fit.converged
     assert "separation" in fit.flags
     assert np.isnan(fit.parameters.se["zero_coef[male]"])
@@ -181,15 +167,11 @@ def test_an_unknown_change_point_is_recovered_under_a_second_order_hurdle():
 def test_jumps_under_the_papers_prior_follow_the_effects_posterior(bayes, x64):
     from zinflate_kernels.hmm.unpooled import UnpooledStep
 
-    layout = dataclasses.replace(
-        bayes.layout, specification=dataclasses.replace(bayes.specification, prior="paper")
-    )
+    layout = dataclasses.replace(bayes.layout, specification=dataclasses.replace(bayes.specification, prior="paper"))
     model, values = layout.model, bayes.estimate.point[: layout.model.size]
     subject = int(bayes.data.groupby("subject")["count"].std().argmax())
     one = jax.tree.map(lambda array: array[..., [subject]], bayes.subjects.series.panel)
-    problem = Problem(
-        jax.tree.map(lambda x: np.repeat(x, 400, -1), one), None, prior_of(layout), None, None, None
-    )
+    problem = Problem(jax.tree.map(lambda x: np.repeat(x, 400, -1), one), None, prior_of(layout), None, None, None)
 
     def jump(scores, key):
         return UnpooledStep(model, 0)._jump(key, values, problem, scores), None
@@ -197,9 +179,7 @@ def test_jumps_under_the_papers_prior_follow_the_effects_posterior(bayes, x64):
     drawn = jax.lax.scan(jump, np.full((2, 1, 400), -3.0), jax.random.split(jax.random.key(0), 100))[0][:, 0]
     axis = np.arange(-7.5, 6, 0.04)
     grid = np.stack(np.meshgrid(axis, axis)).reshape(2, -1, 1)
-    log_weights = jax.jit(
-        lambda: model.logliks(values[:, None], one, grid) + model.effect_log_density(grid)
-    )()
+    log_weights = jax.jit(lambda: model.logliks(values[:, None], one, grid) + model.effect_log_density(grid))()
     weights = np.exp(log_weights[:, 0] - log_weights.max())
     for scores, nodes in zip(drawn, grid[..., 0], strict=True):
         ours, exact = (np.tanh(np.exp(log_vague(x))) for x in (scores, nodes))

@@ -88,9 +88,7 @@ def test_times_in_days_and_text_labels_give_the_same_fit(plain, example):
 
 
 def test_an_aliased_term_is_left_out_and_flagged(plain, example):
-    fit = plain.refit(
-        example.assign(female=1 - example.male), transition=plain.specification.transition + " + female"
-    )
+    fit = plain.refit(example.assign(female=1 - example.male), transition=plain.specification.transition + " + female")
     assert "aliased" in fit.flags
     assert fit.loglik == pytest.approx(plain.loglik, abs=1e-6)
 

@@ -30,9 +30,7 @@ DISC = np.array(list(itertools.product(np.arange(-4.0, 5), repeat=2))).T
 @given(width=st.floats(0.01, 1), bend=st.floats(-0.5, 0.5), centre=st.floats(-7, 7), weight=st.floats(0, 1))
 def test_lattice_integrates_two_crossing_curved_ridges(width, bend, centre, weight):
     def integrand(_, nodes):
-        ridges = [
-            stats.norm.logpdf(nodes[0], centre + shift, width) for shift in (0, bend * nodes[1] ** 2 - 1)
-        ]
+        ridges = [stats.norm.logpdf(nodes[0], centre + shift, width) for shift in (0, bend * nodes[1] ** 2 - 1)]
         return (logsumexp(ridges, 0, np.array([[weight], [1 - weight]])) + stats.norm.logpdf(nodes[1]))[None]
 
     lattice = refine(integrand, np.zeros(DISC.shape[1], int), DISC, 1.0, 1e-5)
@@ -49,9 +47,7 @@ def test_reference_integrated_case(reference):
     ]
     data, stated = pd.DataFrame(rows, columns=["id", "t", "y", "x0", "x1", "w0", "w1"]), case["params"]
     (_, rise), (_, stay) = stated["trans_logit"]
-    parameters = {
-        name: stated[name] for name in ("zero_intercept", "mu_low", "sd_low", "mu_log_gap", "sd_log_gap")
-    }
+    parameters = {name: stated[name] for name in ("zero_intercept", "mu_low", "sd_low", "mu_log_gap", "sd_log_gap")}
     parameters |= {"p_init": stated["init"][1], "trans_intercept": rise, "persistence": stay - rise}
     parameters |= {f"trans_coef[x{j}]": value for j, value in enumerate(stated["trans_coef"][1])}
     parameters |= {f"zero_coef[w{j}]": value for j, value in enumerate(stated["zero_coef"])}
@@ -109,18 +105,12 @@ def test_regression_errors_are_integrated_from_their_stationary_law(partial):
         covariance = covariance * values[-1] ** 2 / (1 - first**2) / (1 - second**2)
         nodes, weights = product_rule((40, 40, 40))
         counted = stats.poisson.pmf([3, 0, 5], np.exp(values[0] + nodes @ np.linalg.cholesky(covariance).T))
-        return np.log(
-            weights @ (expit(-values[1]) * counted + expit(values[1]) * np.array([0, 1, 0])).prod(1)
-        )
+        return np.log(weights @ (expit(-values[1]) * counted + expit(values[1]) * np.array([0, 1, 0])).prod(1))
 
-    found, slope = jax.jit(jax.value_and_grad(lambda at: model.logliks(at[:, None], panel, None).sum()))(
-        values
-    )
+    found, slope = jax.jit(jax.value_and_grad(lambda at: model.logliks(at[:, None], panel, None).sum()))(values)
     step = 1e-4 * np.arange(1, len(values) + 1)
     assert float(found) == pytest.approx(expected(values), abs=2e-5)
-    assert float(slope @ step) == pytest.approx(
-        (expected(values + step) - expected(values - step)) / 2, abs=1e-7
-    )
+    assert float(slope @ step) == pytest.approx((expected(values + step) - expected(values - step)) / 2, abs=1e-7)
 
 
 def test_the_papers_prior_is_the_gamma_law():

@@ -43,15 +43,11 @@ def test_forecasts_and_transitions_follow_the_filter(plain, example):
     expected = by_hand(plain, history[history.subject == 3], 15)
     forecast = plain.forecast(history, steps=3).query("subject == 3")
     assert forecast.week.tolist() == [13, 14, 15]
-    np.testing.assert_allclose(
-        forecast[["p_state_1", "estimate"]], expected.loc[13:, ["high", "mean"]], atol=1e-10
-    )
+    np.testing.assert_allclose(forecast[["p_state_1", "estimate"]], expected.loc[13:, ["high", "mean"]], atol=1e-10)
     assert (forecast.lower <= forecast.estimate).all()
     assert (forecast.estimate <= forecast.upper).all()
     moves = plain.transitions().query("subject == 3 and destination == 1")
-    np.testing.assert_allclose(
-        moves.estimate, expected.loc[12:13, ["rise", "stay"]].to_numpy().ravel(), atol=1e-10
-    )
+    np.testing.assert_allclose(moves.estimate, expected.loc[12:13, ["rise", "stay"]].to_numpy().ravel(), atol=1e-10)
     assert moves.estimate.between(moves.lower, moves.upper).all()
 
 
@@ -85,13 +81,9 @@ def test_beside_a_lagged_model_every_model_is_scored_given_the_first_weeks(plain
         lagged.parameters.estimate,
         example.assign(post=example.week >= 13, post_weeks=(example.week - 13).clip(0)),
     )
-    rows = rows.assign(previous_count=rows["count"].shift(1), previous_count2=rows["count"].shift(2)).query(
-        "week > 2"
-    )
+    rows = rows.assign(previous_count=rows["count"].shift(1), previous_count2=rows["count"].shift(2)).query("week > 2")
     terms = [*TRAITS, "post", "post_weeks", "previous_count", "previous_count2"]
-    location = value.mean_intercept + sum(
-        value[f"mean_coef[{term}]"] * rows[term].to_numpy() for term in terms
-    )
+    location = value.mean_intercept + sum(value[f"mean_coef[{term}]"] * rows[term].to_numpy() for term in terms)
     nodes, weights = np.polynomial.hermite_e.hermegauss(80)
     each = weights @ stats.poisson.pmf(rows["count"], np.exp(location + value.sd_error * nodes[:, None]))
     assert lagged.loglik == pytest.approx(np.log(each / weights.sum()).sum(), abs=0.1)
@@ -124,15 +116,9 @@ def test_states_and_effects_of_a_simulated_study(bayes, example):
     assert (bayes.best_path().state == states.state).mean() > 0.95
     assert (bayes.effects().query("effect == 'gap'").lower > 0).all()
     wide, effect = states.pivot(index="subject", columns="week", values="state"), bayes.study_effect()
-    assert (
-        effect.subjects == wide.index[wide.loc[:, 9:12].all(axis=1) & ~wide.loc[:, 13:].any(axis=1)].tolist()
-    )
+    assert effect.subjects == wide.index[wide.loc[:, 9:12].all(axis=1) & ~wide.loc[:, 13:].any(axis=1)].tolist()
     truth = example.pivot(index="subject", columns="week", values="true_state")
-    assert (
-        effect.lower
-        <= (truth.loc[:, 9:12].all(axis=1) & ~truth.loc[:, 13:].any(axis=1)).sum()
-        <= effect.upper
-    )
+    assert effect.lower <= (truth.loc[:, 9:12].all(axis=1) & ~truth.loc[:, 13:].any(axis=1)).sum() <= effect.upper
 
 
 def test_the_predictive_check_passes_the_true_model_and_fails_overdispersion(bayes, plain, example):

@@ -85,9 +85,7 @@ def test_draws_follow_the_probabilities(distribution):
 def test_poisson_draws_are_right_at_large_rates(rate):
     eta = {"mean": np.full(200_000, np.log(rate))}
     y = np.asarray(jax.jit(Distribution("poisson").sample)(jax.random.key(2), 1.0, eta))
-    uniform = stats.poisson.cdf(y, rate) - np.random.default_rng(0).random(y.size) * stats.poisson.pmf(
-        y, rate
-    )
+    uniform = stats.poisson.cdf(y, rate) - np.random.default_rng(0).random(y.size) * stats.poisson.pmf(y, rate)
     assert stats.kstest(uniform, "uniform").pvalue > 1e-3
 
 

@@ -40,9 +40,7 @@ def test_the_posterior_matches_a_grid(law, sampler, monkeypatch):
     log_posterior = rows.sum(axis=2) + stats.norm.logpdf(a) + np.log(LAWS[law](b))
     weights, found = softmax(log_posterior), fit.to_dict()
     assert sampler in found["sampler"]
-    assert all(
-        agrees(fit, fit.coefficients.iloc[index], values, weights) for index, values in enumerate((a, b))
-    )
+    assert all(agrees(fit, fit.coefficients.iloc[index], values, weights) for index, values in enumerate((a, b)))
     left_out = -logsumexp(-rows, axis=(0, 1), b=weights[..., None]).sum()
     assert found["elpd_loo"] == pytest.approx(left_out, abs=0.3)
     if "spike" in law:
@@ -66,9 +64,7 @@ def test_posteriors_of_sds_match_a_grid(sites):
     z, sds = np.linspace(-5, 5, 41), np.arange(0.05, 3, 0.1)
     a, sd, site_sd = np.meshgrid(np.linspace(-2.5, 2, 31), sds, sds if sites else [0.0], indexing="ij")
     levels, node_weights = np.linspace(-18, 18, 721), softmax(-(z**2) / 2)
-    table = stats.binom.logpmf(
-        np.arange(7)[:, None, None, None], 6, expit(levels[:, None] + sds[:, None, None] * z)
-    )
+    table = stats.binom.logpmf(np.arange(7)[:, None, None, None], 6, expit(levels[:, None] + sds[:, None, None] * z))
     by_site = logsumexp(table, axis=3, b=node_weights)[y].reshape(6, 8, len(sds), -1).sum(axis=1)
     log_posterior = -(a**2 + sd**2 + site_sd**2) / 2
     for site in by_site:
@@ -105,10 +101,7 @@ def test_the_prior_density_is_that_of_the_stated_laws(x64):
         v, jacobian = natural(x), [(natural(x + h) - natural(x - h)) / 2e-6 for h in 1e-6 * np.eye(9)]
         correlations = [[1, v[6], v[7]], [v[6], 1, v[8]], [v[7], v[8], 1]]
         laws = (
-            stats.norm(1, 2).logpdf(v[0])
-            - abs(v[1])
-            + stats.norm.logpdf(v[2])
-            + stats.t(4, 0, 2).logpdf(v[3:6]).sum()
+            stats.norm(1, 2).logpdf(v[0]) - abs(v[1]) + stats.norm.logpdf(v[2]) + stats.t(4, 0, 2).logpdf(v[3:6]).sum()
         )
         want = laws + np.linalg.slogdet(correlations)[1] + np.linalg.slogdet(jacobian)[1]
         gaps.append(jax.jit(kernel.log_densities)(prior, position_of(prior, x))[1] - want)
@@ -133,10 +126,7 @@ def arguments(weekly_fit):
 def test_a_bayesian_fit_has_every_verb(weekly_fit, arguments, tmp_path):
     fit = zi.fit(**arguments)
     assert (
-        np.abs(
-            (fit.coefficients.estimate - weekly_fit.coefficients.estimate) / weekly_fit.coefficients.se
-        ).max()
-        < 0.3
+        np.abs((fit.coefficients.estimate - weekly_fit.coefficients.estimate) / weekly_fit.coefficients.se).max() < 0.3
     )
     assert "LKJ(2)" in fit.summary()
     assert set(fit.draws.posterior.data_vars) == {"mean", "zero", "sd", "corr"}

@@ -49,9 +49,7 @@ def test_another_formula_on_similar_data_compiles_nothing(weekly_fit, totals_fit
             **HURDLE,
             zero_formula="~ age + (1 | id)",
         ).to_dict()
-        zi.fit(
-            "cannabis ~ male + bs(age, 4)", pd.concat([TOTALS] * 3), zero="inflated", zero_formula="~ 1"
-        ).to_dict()
+        zi.fit("cannabis ~ male + bs(age, 4)", pd.concat([TOTALS] * 3), zero="inflated", zero_formula="~ 1").to_dict()
     assert not [record for record in caplog.records if "Compiling" in record.message]
 
 
@@ -78,16 +76,12 @@ def test_units_and_row_order_change_nothing(totals_fit, power, shift, seed):
     fit = zi.fit(totals_fit.model.formula, data, zero="inflated")
     assert (fit.loglik, fit.flags) == (pytest.approx(totals_fit.loglik, abs=1e-5), {})
     slopes = fit.coefficients.term == "age"
-    np.testing.assert_allclose(
-        fit.coefficients.se[slopes] * 10.0**power, totals_fit.coefficients.se[slopes], rtol=1e-2
-    )
+    np.testing.assert_allclose(fit.coefficients.se[slopes] * 10.0**power, totals_fit.coefficients.se[slopes], rtol=1e-2)
 
 
 def test_a_level_with_only_zeros_is_named_and_has_no_interval():
     data = TOTALS.assign(site=np.where(TOTALS.id % 10 == 0, "dry", "city"))
-    fit = zi.fit(
-        "alcohol ~ site + age", data.assign(alcohol=data.alcohol * (data.site != "dry")), zero="inflated"
-    )
+    fit = zi.fit("alcohol ~ site + age", data.assign(alcohol=data.alcohol * (data.site != "dry")), zero="inflated")
     assert fit.converged
     assert list(fit.flags) == ["separation"]
     assert "site[T.dry]" in fit.flags["separation"]

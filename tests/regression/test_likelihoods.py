@@ -55,10 +55,7 @@ def unpacked(fit):
 def information(loglik, theta, step=2e-3):
     moves = step * np.eye(len(theta))
     corners = [
-        [
-            loglik(theta + a + b) - loglik(theta + a - b) - loglik(theta - a + b) + loglik(theta - a - b)
-            for b in moves
-        ]
+        [loglik(theta + a + b) - loglik(theta + a - b) - loglik(theta - a + b) + loglik(theta - a - b) for b in moves]
         for a in moves
     ]
     return -np.array(corners) / (4 * step**2)
@@ -67,12 +64,8 @@ def information(loglik, theta, step=2e-3):
 def test_correlated_hurdle_matches_a_dense_grid(weekly_fit):
     theta, found = unpacked(weekly_fit), weekly_fit.to_dict()
     np.testing.assert_allclose(weekly_fit.subject_loglik, subject_logliks(theta), atol=2e-3)
-    assert abs(weekly_fit.loglik - subject_logliks(theta).sum()) < min(
-        0.02, 3 * found["integration"]["loglik_error"]
-    )
-    scores = (
-        np.array([subject_logliks(theta + h) - subject_logliks(theta - h) for h in 1e-4 * np.eye(9)]) / 2e-4
-    )
+    assert abs(weekly_fit.loglik - subject_logliks(theta).sum()) < min(0.02, 3 * found["integration"]["loglik_error"])
+    scores = np.array([subject_logliks(theta + h) - subject_logliks(theta - h) for h in 1e-4 * np.eye(9)]) / 2e-4
     covariance = np.linalg.inv(information(lambda t: subject_logliks(t).sum(), theta))
     se = np.sqrt(np.diag(covariance))
     assert np.abs(covariance @ scores.sum(axis=1) / se).max() < 0.03
@@ -121,10 +114,7 @@ def test_four_correlated_effects_match_a_dense_grid():
     nodes, log_weights = grid(19, 4, 4.8)
     u, (mean, zero) = effects_on(fit, nodes), fit.coefficients.estimate
     rows = np.array(
-        [
-            [hurdle_binomial(k, 4, mean + u[0] + u[1] * s, zero + u[2] + u[3] * s) for k in range(5)]
-            for s in t[:6]
-        ]
+        [[hurdle_binomial(k, 4, mean + u[0] + u[1] * s, zero + u[2] + u[3] * s) for k in range(5)] for s in t[:6]]
     )
     want = sum(logsumexp(rows[range(6), own].sum(axis=0) + log_weights) for own in y.reshape(40, 6))
     assert fit.converged
@@ -145,8 +135,7 @@ def test_the_ceiling_with_random_effects_matches_a_dense_grid(zero):
         table.append(odds / odds.sum(axis=0))
     table = np.array(table)
     want = sum(
-        logsumexp(np.log(table[own.post, own.use_days]).sum(axis=0) + log_weights)
-        for _, own in data.groupby("id")
+        logsumexp(np.log(table[own.post, own.use_days]).sum(axis=0) + log_weights) for _, own in data.groupby("id")
     )
     assert fit.loglik == pytest.approx(want, abs=0.02)
     at_seven = fit.predict(pd.DataFrame({"post": [0, 1]}), "probability", count=7).estimate
@@ -157,17 +146,14 @@ def test_people_within_sites_match_brute_force_where_laplace_does_not():
     rng = np.random.default_rng(5)
     person, post = np.arange(360).repeat(4), np.tile([0, 0, 1, 1], 360)
     site = person // 45
-    y = rng.binomial(
-        1, expit(-2 + 0.8 * post + 2.2 * rng.normal(size=360)[person] + 0.9 * rng.normal(size=8)[site])
-    )
+    y = rng.binomial(1, expit(-2 + 0.8 * post + 2.2 * rng.normal(size=360)[person] + 0.9 * rng.normal(size=8)[site]))
     data, ((z,), log_weights) = pd.DataFrame({"y": y, "post": post, "id": person, "site": site}), grid(61, 1)
     sums = y.reshape(8, 45, 2, 2).sum(axis=3)
 
     def loglik(theta):
         effects = np.exp(theta[2]) * z + np.exp(theta[3]) * z[:, None]
         before, after = (
-            [k * (a + effects) - 2 * np.logaddexp(0, a + effects) for k in range(3)]
-            for a in theta[:2].cumsum()
+            [k * (a + effects) - 2 * np.logaddexp(0, a + effects) for k in range(3)] for a in theta[:2].cumsum()
         )
         people = logsumexp(np.array(before)[:, None] + after + log_weights, axis=-1)
         return logsumexp(people[sums[..., 0], sums[..., 1]].sum(axis=1) + log_weights, axis=1).sum()
@@ -182,9 +168,7 @@ def test_people_within_sites_match_brute_force_where_laplace_does_not():
         ).max()
     assert errors["auto"] < 0.03 < 0.3 < errors["laplace"]
     assert fit.loglik == pytest.approx(-best.fun, abs=0.05)
-    np.testing.assert_allclose(
-        np.r_[fit.coefficients.se, fit.to_dict()["random_se"]["log_sd"]], se, rtol=0.03
-    )
+    np.testing.assert_allclose(np.r_[fit.coefficients.se, fit.to_dict()["random_se"]["log_sd"]], se, rtol=0.03)
 
 
 def test_five_effects_a_group_match_laplace_written_out():
@@ -194,9 +178,7 @@ def test_five_effects_a_group_match_laplace_written_out():
     data = pd.DataFrame(x[:, 1:], columns=list("abcd")).assign(y=y, id=person)
     fit = zi.fit("y ~ 1 + (1 + a + b + c + d | id)", data, family="poisson")
     want, intercept = 0.0, fit.coefficients.estimate[0]
-    for loading, own in zip(
-        (x @ effects_on(fit, np.eye(5))).reshape(25, 20, 5), y.reshape(25, 20), strict=True
-    ):
+    for loading, own in zip((x @ effects_on(fit, np.eye(5))).reshape(25, 20, 5), y.reshape(25, 20), strict=True):
         z = np.zeros(5)
         for _ in range(40):
             mean = np.exp(intercept + loading @ z)
@@ -215,8 +197,7 @@ def test_a_fit_that_starts_on_subsamples_ends_at_the_maximum_of_all_rows():
     def loglik(theta):
         size, zero = np.exp(theta[4]), expit(theta[2] + theta[3] * x)
         return np.log(
-            zero * (y == 0)
-            + (1 - zero) * stats.nbinom.pmf(y, size, size / (size + np.exp(theta[0] + theta[1] * x)))
+            zero * (y == 0) + (1 - zero) * stats.nbinom.pmf(y, size, size / (size + np.exp(theta[0] + theta[1] * x)))
         ).sum()
 
     fit = zi.fit("y ~ x", pd.DataFrame({"x": x, "y": y}), zero="inflated")

@@ -17,9 +17,7 @@ HOSTILE = ["<script>document.title='ran'</script>", "=1+1", "$x^$"]
 WEEKLY_ARGUMENTS = ["--family", "binomial", "--trials", "days", "--zero", "hurdle"]
 
 
-def test_the_command_line_gives_the_librarys_numbers_and_its_file_predicts_the_same(
-    cli, weekly_fit, tmp_path
-):
+def test_the_command_line_gives_the_librarys_numbers_and_its_file_predicts_the_same(cli, weekly_fit, tmp_path):
     done = cli(
         "fit",
         "example:weekly",
@@ -82,9 +80,7 @@ def test_changing_the_table_afterwards_does_not_change_the_fit():
 @pytest.fixture(scope="module")
 def hostile_fit():
     data = zi.read("example:totals")
-    return zi.fit(
-        "alcohol ~ 0 + `=cmd`", data.assign(**{"=cmd": np.resize(HOSTILE, len(data))}), zero="inflated"
-    )
+    return zi.fit("alcohol ~ 0 + `=cmd`", data.assign(**{"=cmd": np.resize(HOSTILE, len(data))}), zero="inflated")
 
 
 def test_users_text_stays_text_in_exports(hostile_fit, tmp_path):
@@ -99,13 +95,23 @@ def test_the_report_loads_in_a_browser_with_every_plot_and_runs_nothing(hostile_
     browser = shutil.which("chromium") or shutil.which("google-chrome") or pytest.skip("needs Chromium")
     zi.compare([hostile_fit]).report(tmp_path / "report.html")
     (tmp_path / "probe.html").write_text(
-        "<iframe src='report.html' onload=\"const page = this.contentDocument; document.body.textContent = JSON.stringify("
-        "[page.title, page.scripts.length, [...page.images].map(i => i.naturalWidth), page.body.textContent.includes('<scr' + 'ipt>')])\"></iframe>"
+        "<iframe src='report.html' onload=\"const page = this.contentDocument; "
+        "document.body.textContent = JSON.stringify("
+        "[page.title, page.scripts.length, [...page.images].map(i => i.naturalWidth), "
+        "page.body.textContent.includes('<scr' + 'ipt>')])\"></iframe>"
     )
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync allow-file-access-from-files dump-dom".split()
-    flags += ["no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0) + [
-        f"user-data-dir={tmp_path / 'profile'}"
+    flags = [
+        "headless",
+        "disable-gpu",
+        "disable-quic",
+        "no-first-run",
+        "disable-background-networking",
+        "disable-component-update",
+        "disable-sync",
+        "allow-file-access-from-files",
+        "dump-dom",
     ]
+    flags += ["no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0) + [f"user-data-dir={tmp_path / 'profile'}"]
     command = [browser, *(f"--{flag}" for flag in flags), (tmp_path / "probe.html").as_uri()]
     page = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
     title, scripts, widths, shown = json.loads(re.search(r"<body>(.*)</body>", page, re.DOTALL)[1])

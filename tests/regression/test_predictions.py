@@ -24,9 +24,7 @@ def brute_force(fit, parameters, rows):
 def delta_error(fit, statistic):
     steps = 1e-4 * (fit.estimates.axes * fit.estimates.sds).T
     values = fit.estimates.values
-    return (
-        np.linalg.norm([statistic(values + step) - statistic(values - step) for step in steps], axis=0) / 2e-4
-    )
+    return np.linalg.norm([statistic(values + step) - statistic(values - step) for step in steps], axis=0) / 2e-4
 
 
 def test_predictions_average_over_the_random_effects(weekly_fit):
@@ -34,30 +32,22 @@ def test_predictions_average_over_the_random_effects(weekly_fit):
     mean, zero = brute_force(weekly_fit, weekly_fit.estimates.values, new)
     np.testing.assert_allclose(weekly_fit.predict(new).estimate, mean, rtol=1e-4)
     found = weekly_fit.predict(new, "p_zero")
-    reach = 1.959964 * delta_error(
-        weekly_fit, lambda p: stats.logistic.ppf(brute_force(weekly_fit, p, new)[1])
-    )
+    reach = 1.959964 * delta_error(weekly_fit, lambda p: stats.logistic.ppf(brute_force(weekly_fit, p, new)[1]))
     np.testing.assert_allclose(found.upper, expit(stats.logistic.ppf(zero) + reach), rtol=1e-4)
     probabilities = np.array([weekly_fit.predict(new, "probability", count=k).estimate for k in range(8)])
-    np.testing.assert_allclose(
-        [probabilities.sum(axis=0), np.arange(8) @ probabilities], [np.ones(3), mean], rtol=2e-4
-    )
+    np.testing.assert_allclose([probabilities.sum(axis=0), np.arange(8) @ probabilities], [np.ones(3), mean], rtol=2e-4)
 
 
 def test_many_distinct_rows_get_the_same_predictions_as_few(weekly_fit):
     many = pd.DataFrame({"post": 1, "age": np.linspace(-3, 3, 30_000), "days": 7})
-    pd.testing.assert_frame_equal(
-        weekly_fit.predict(many)[::1000], weekly_fit.predict(many[::1000]), rtol=1e-3
-    )
+    pd.testing.assert_frame_equal(weekly_fit.predict(many)[::1000], weekly_fit.predict(many[::1000]), rtol=1e-3)
 
 
 def test_effects_and_their_shares_match_brute_force(weekly_fit):
     rows = WEEKLY[WEEKLY.week == 1]
 
     def components(parameters):
-        (m0, z0), (m1, z1) = (
-            np.mean(brute_force(weekly_fit, parameters, rows.assign(post=v)), axis=1) for v in (0, 1)
-        )
+        (m0, z0), (m1, z1) = (np.mean(brute_force(weekly_fit, parameters, rows.assign(post=v)), axis=1) for v in (0, 1))
         any_use = (z0 - z1) * (m0 / (1 - z0) + m1 / (1 - z1)) / 2
         return np.array([m1 - m0, any_use, m1 - m0 - any_use])
 
@@ -80,9 +70,7 @@ def test_slopes_contrasts_and_subgroups_have_their_closed_forms(totals_fit):
     slope = (parts(TOTALS)[0] * (1 - parts(TOTALS)[1]) * (b[2] - parts(TOTALS)[1] * b[5])).mean()
     assert totals_fit.effects("age").estimate[0] == pytest.approx(slope, rel=1e-6)
     by_sex = totals_fit.effects("arm", by="male", data=TOTALS).query("component == 'total'")
-    np.testing.assert_allclose(
-        by_sex.estimate, mean(TOTALS.assign(arm="treated")) - mean(TOTALS.assign(arm="control"))
-    )
+    np.testing.assert_allclose(by_sex.estimate, mean(TOTALS.assign(arm="treated")) - mean(TOTALS.assign(arm="control")))
     (count, zero), size = parts(TOTALS), np.exp(b[6])
     structural = zero / (zero + (1 - zero) * (size / (size + count)) ** size)
     np.testing.assert_allclose(totals_fit.predict(kind="structural_given_zero").estimate, structural)
@@ -114,9 +102,7 @@ def test_a_known_subject_gets_their_most_probable_effects(weekly_fit):
         return (
             z @ z / 2
             - np.log(
-                np.where(
-                    y == 0, zero, (1 - zero) * stats.binom.pmf(y, 7, share) / stats.binom.sf(0, 7, share)
-                )
+                np.where(y == 0, zero, (1 - zero) * stats.binom.pmf(y, 7, share) / stats.binom.sf(0, 7, share))
             ).sum()
         )
 
@@ -134,9 +120,7 @@ def test_simulations_have_the_predicted_moments(weekly_fit):
     pd.testing.assert_frame_equal(weekly_fit.simulate(2, seed=1), simulated[[0, 1]])
     frequencies = weekly_fit.frequencies()
     assert list(frequencies.observed) == list(np.bincount(WEEKLY.use_days))
-    np.testing.assert_allclose(
-        frequencies.expected, np.bincount(simulated.to_numpy(int).ravel()) / 300, rtol=0.1
-    )
+    np.testing.assert_allclose(frequencies.expected, np.bincount(simulated.to_numpy(int).ravel()) / 300, rtol=0.1)
 
 
 @pytest.mark.parametrize("scale", [1, 1000])

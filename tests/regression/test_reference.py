@@ -29,9 +29,7 @@ def test_reference_fit(case):
     data = pd.read_csv(SHARED / "data" / case["data"])
     data = data.query(case["query"]) if case["query"] else data
     integration = "laplace" if case["integration"] == "laplace" else "auto"
-    got = zi.fit(
-        case["formula"], data, integration=integration, **{name: case[name] for name in ARGUMENTS}
-    ).to_dict()
+    got = zi.fit(case["formula"], data, integration=integration, **{name: case[name] for name in ARGUMENTS}).to_dict()
     loglik, coef, se, sd, corr, marginal = TOLERANCES[case["integration"]]
     assert got["converged"]
     assert (got["n_obs"], got["n_params"]) == (case["n_obs"], case["n_params"])
@@ -63,9 +61,7 @@ def test_hard_case(case):
     expect = case["expect"]
 
     def fit():
-        return zi.fit(
-            case["formula"], SHARED / "hard" / case["data"], **{name: case[name] for name in ARGUMENTS}
-        )
+        return zi.fit(case["formula"], SHARED / "hard" / case["data"], **{name: case[name] for name in ARGUMENTS})
 
     if expect["outcome"] == "error":
         with pytest.raises(zi.InputError) as error:

@@ -15,8 +15,9 @@ if sys.argv[1:]:
 zi.use_compile_cache()
 weekly = zi.read("example:weekly")
 cohort = pd.concat([weekly.assign(id=weekly.id + 100 * copy, age=weekly.age + copy / 9) for copy in range(4)])
-fits = [zi.fit(formula, cohort, family="poisson", device="all") for formula in ("use_days ~ age", "use_days ~ age + (1 | id)")]
-print(json.dumps([[fit.device, fit.loglik, *fit.coefficients.robust_se, *[*fit.subject_loglik][::50]] if fit.integration else [fit.device, fit.loglik] for fit in fits]))
+plain, mixed = (zi.fit(f"use_days ~ age{u}", cohort, family="poisson", device="all") for u in ("", "+ (1 | id)"))
+found = [[fit.device, fit.loglik, *fit.coefficients.robust_se] for fit in (plain, mixed)]
+print(json.dumps([found[0], found[1] + list(mixed.subject_loglik[::50])]))
 """
 
 

@@ -22,9 +22,7 @@ def autoregression(key, state, memory, iteration):
 
 def run(memory=0.5, settings=None, **options):
     options.setdefault("watch", ["x"])
-    return run_chains(
-        autoregression, STARTS, np.float64(memory), settings or Settings(), sampler="AR", **options
-    )
+    return run_chains(autoregression, STARTS, np.float64(memory), settings or Settings(), sampler="AR", **options)
 
 
 def test_runs_until_converged_and_longer_for_a_slower_chain():
@@ -47,9 +45,7 @@ def test_the_cap_is_reported_as_not_converged():
 
 def test_chains_that_never_move_are_not_converged():
     assert "R-hat" in run(1.0, Settings(max_draws=50)).reason
-    still = run_chains(
-        autoregression, STARTS[:1], np.float64(1), Settings(max_draws=50), sampler="", watch=["x"]
-    )
+    still = run_chains(autoregression, STARTS[:1], np.float64(1), Settings(max_draws=50), sampler="", watch=["x"])
     assert "never moved" in still.reason
 
 
@@ -125,9 +121,7 @@ module["run"](0.8, settings, between=lambda states, done: os._exit(9) if done ==
 def test_a_run_that_met_its_cap_can_be_taken_further(tmp_path):
     settings = Settings(checkpoint=tmp_path / "run", max_draws=300)
     assert not run(0.9, settings).converged
-    np.testing.assert_array_equal(
-        run(0.9, replace(settings, max_draws=10_000)).draws["x"], run(0.9).draws["x"]
-    )
+    np.testing.assert_array_equal(run(0.9, replace(settings, max_draws=10_000)).draws["x"], run(0.9).draws["x"])
 
 
 def test_another_runs_checkpoint_is_refused_and_left_alone(tmp_path):

@@ -37,9 +37,7 @@ def test_hamiltonian_samplers_match_closed_forms_without_recompiling(options):
     settings = Settings(draws=2500)
     assert_exact_moments(sample_hamiltonian(log_gamma, 4, SHAPES, settings, natural, **options))
     compiled = run_block._cache_size()
-    assert_exact_moments(
-        sample_hamiltonian(log_gamma, 4, SHAPES + 1, settings, natural, **options), SHAPES + 1
-    )
+    assert_exact_moments(sample_hamiltonian(log_gamma, 4, SHAPES + 1, settings, natural, **options), SHAPES + 1)
     assert run_block._cache_size() == compiled
 
 

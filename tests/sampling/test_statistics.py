@@ -16,9 +16,7 @@ def test_diagnostics_agree_with_arviz():
     values[1, :, 2] *= 2
     posterior = Posterior({"x": values}, "", "", 0, 1000)
     tree, table = posterior.to_datatree({"x": ["a", "b", "c"]}), posterior.table()
-    np.testing.assert_allclose(
-        table.rhat, arviz_stats.rhat(tree)["x"].sel(x_dim_0=["a", "b", "c"]), rtol=1e-6
-    )
+    np.testing.assert_allclose(table.rhat, arviz_stats.rhat(tree)["x"].sel(x_dim_0=["a", "b", "c"]), rtol=1e-6)
     np.testing.assert_allclose(table.ess, arviz_stats.ess(tree)["x"], rtol=0.02)
 
 

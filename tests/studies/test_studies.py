@@ -39,9 +39,7 @@ def poisson_error(people):
 
 def test_a_poisson_trial_has_its_closed_form_error_and_power():
     null = POISSON | {"parameters": {"mean": {"Intercept": 1.0, "treated": 0}}}
-    study = zi.study(
-        {"null": null, "effect": POISSON}, design={"people": 200}, effect="treated", replicates=600
-    )
+    study = zi.study({"null": null, "effect": POISSON}, design={"people": 200}, effect="treated", replicates=600)
     table = study.table.set_index(["true_model", "part", "term"])
     row, se = table.loc["effect", "mean", "treated"], poisson_error(200)
     want = {"bias": 0, "rmse": se, "coverage": 0.95, "power": stats.norm.cdf(0.2 / se - 1.96)}
@@ -64,16 +62,12 @@ def test_a_replicate_is_fitted_as_a_user_would_whatever_the_batch(weekly_fit, mo
     design = {"people": 30, "dropout": 0.3}
     study = zi.study(weekly_fit, design=design, replicates=6, seed=3)
     (scenario,) = scenarios(weekly_fit, design, None, None, 3)
-    fit = zi.fit(
-        weekly_fit.model.formula, scenario.replicate(4), family="binomial", trials="days", zero="hurdle"
-    )
+    fit = zi.fit(weekly_fit.model.formula, scenario.replicate(4), family="binomial", trials="days", zero="hurdle")
     np.testing.assert_allclose(
         study.estimates.query("replicate == 4").estimate[:6], fit.coefficients.estimate, rtol=1e-9
     )
     monkeypatch.setattr("zinflate.engines.regression.truth._CPU_BATCH", 4)
-    pd.testing.assert_frame_equal(
-        zi.study(weekly_fit, design=design, replicates=6, seed=3).estimates, study.estimates
-    )
+    pd.testing.assert_frame_equal(zi.study(weekly_fit, design=design, replicates=6, seed=3).estimates, study.estimates)
 
 
 def test_stated_sds_and_correlations_are_the_ones_simulated(weekly_fit):

@@ -18,9 +18,7 @@ UNREPORTED_WORDS = ["NI", "UNK", "NASK", "ASKU", "NAV", "MSK", "NAVU", "INV", "N
 UNREPORTED_WORDS += ["NOT DONE", "MISSING", "REFUSED"]
 _ANSWERS = dict.fromkeys(["N", "NO", "FALSE"], NO_USE) | dict.fromkeys(["Y", "YES", "TRUE"], USE)
 _LIKELY_CODES = [77, 88, 97, 98, 99] + [
-    code
-    for nines in (999, 9999, 99999)
-    for code in (nines // 9 * 7, nines // 9 * 8, nines - 2, nines - 1, nines)
+    code for nines in (999, 9999, 99999) for code in (nines // 9 * 7, nines // 9 * 8, nines - 2, nines - 1, nines)
 ]
 
 
@@ -105,8 +103,6 @@ def with_occurrence(doses: Answers, occurred: Answers, names: tuple[object, obje
     answered = occurred.states <= USE
     contrary = answered & (doses.states <= USE) & (doses.states != occurred.states)
     if contrary.any():
-        raise InputError(
-            f"Columns '{names[0]}' and '{names[1]}' disagree about use in row {first_row(contrary)}."
-        )
+        raise InputError(f"Columns '{names[0]}' and '{names[1]}' disagree about use in row {first_row(contrary)}.")
     states = np.where(answered, occurred.states, np.minimum(doses.states, UNREPORTED))
     return Answers(states, doses.amounts)

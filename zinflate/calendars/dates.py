@@ -57,9 +57,7 @@ def _day_numbers(column: pd.Series, days: np.ndarray) -> Times:
     return Times(days, dated=False)
 
 
-def _dates(
-    column: pd.Series, codes: np.ndarray, text: pd.Series, order: str | None
-) -> tuple[np.ndarray, str | None]:
+def _dates(column: pd.Series, codes: np.ndarray, text: pd.Series, order: str | None) -> tuple[np.ndarray, str | None]:
     bare = text.str.replace(_TIME_OF_DAY, "", regex=True).str.replace(_WEEKDAY, "", regex=True)
     joined = (
         bare.str.replace(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", regex=True)

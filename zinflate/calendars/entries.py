@@ -59,9 +59,7 @@ def read_contents(
         raise InputError(f"Give one `amount`, since column '{substance}' already names the substances.")
     wide = any("*" in name for name in amount)
     if used is not None and (wide or len(amount) > 1):
-        raise InputError(
-            "`used` goes with one column of amounts. Yes-or-no columns can be given as `amount`."
-        )
+        raise InputError("`used` goes with one column of amounts. Yes-or-no columns can be given as `amount`.")
     if wide:
         contents = _wide(frame, amount, coding)
     elif len(amount) > 1:
@@ -107,9 +105,7 @@ def _wide(frame: pd.DataFrame, patterns: list[str], coding: Coding) -> Contents:
     return Contents(_named(patterns, entries), columns, sorted(set().union(*families)))
 
 
-def _long(
-    frame: pd.DataFrame, given: list[str], coding: Coding, has_amount: bool, substance: str | None
-) -> Contents:
+def _long(frame: pd.DataFrame, given: list[str], coding: Coding, has_amount: bool, substance: str | None) -> Contents:
     """`given` holds the column of amounts, the yes-or-no column, both or neither."""
     if not given:
         return Contents({UNNAMED: Entries(np.arange(len(frame)), np.full(len(frame), USE, np.int8))}, [])
@@ -151,9 +147,7 @@ def _by_substance(frame: pd.DataFrame, contents: Contents, substance: str) -> Co
     entries = {name: everything.take(group) for name, group in zip(kinds, groups, strict=True)}
     entries = {name: _in_one_unit(frame, name, part) for name, part in entries.items()}
     nothing = idle_entries.take(reported)
-    nothing = nothing._replace(
-        states=np.full_like(nothing.states, NO_USE), amounts=np.zeros(len(nothing.rows))
-    )
+    nothing = nothing._replace(states=np.full_like(nothing.states, NO_USE), amounts=np.zeros(len(nothing.rows)))
     return Contents(entries, [*contents.columns, substance], contents.numbers, nothing)
 
 

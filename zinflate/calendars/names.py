@@ -52,9 +52,7 @@ def choose(frame: pd.DataFrame, argument: str, given: str | None, candidates: li
 
 def required(frame: pd.DataFrame, argument: str, name: str | None) -> str:
     if name is None:
-        raise InputError(
-            f"Give `{argument}`: no column has a usual name for it among {listed(frame.columns)}."
-        )
+        raise InputError(f"Give `{argument}`: no column has a usual name for it among {listed(frame.columns)}.")
     return name
 
 

@@ -42,14 +42,10 @@ class Placement:
         }
         for name, empty in gaps.items():
             if empty.any():
-                raise InputError(
-                    f"Column '{name}' is empty in row {rows[empty].min() + 1}, which holds a report."
-                )
+                raise InputError(f"Column '{name}' is empty in row {rows[empty].min() + 1}, which holds a report.")
 
 
-def lay_out(
-    timeline: Timeline, numbers: list[int], shifts: tuple[int, int], windows: pd.DataFrame | None
-) -> Placement:
+def lay_out(timeline: Timeline, numbers: list[int], shifts: tuple[int, int], windows: pd.DataFrame | None) -> Placement:
     days = timeline.days
     placed = ~np.isnan(days)
     which = slice(None) if placed.all() else placed

@@ -86,19 +86,13 @@ def build_roster(calendar: pd.DataFrame, subjects: pd.DataFrame | None, subject:
         )
     if (positions < 0).any():
         strangers = own.categories[positions < 0]
-        log.warning(
-            "Left out %s subject(s) not in `subjects`: %s.", len(strangers), names.listed(strangers, 5)
-        )
+        log.warning("Left out %s subject(s) not in `subjects`: %s.", len(strangers), names.listed(strangers, 5))
     person = np.append(positions, -1).astype(np.int32)[own.codes]
-    return Roster(
-        listed.categories, Sheet(calendar, name, person), Sheet(subjects, listed_name, listed.codes)
-    )
+    return Roster(listed.categories, Sheet(calendar, name, person), Sheet(subjects, listed_name, listed.codes))
 
 
 def _subject_column(frame: pd.DataFrame, given: str | None) -> str:
-    return names.required(
-        frame, "subject", names.choose(frame, "subject", given, names.usual(frame, "subject"))
-    )
+    return names.required(frame, "subject", names.choose(frame, "subject", given, names.usual(frame, "subject")))
 
 
 def _match(own: pd.Index, listed: pd.Index) -> np.ndarray:

@@ -66,9 +66,7 @@ def _reported_alike(counts: periods.Tally, rows: np.ndarray) -> bool:
 
 def _counts(counts: periods.Tally, rows: np.ndarray, shared_days: bool, prefix: str = "") -> list[pd.Series]:
     """Days reported, days of use and amounts. A substance without a reported day has empty cells."""
-    series = (
-        [pd.Series(next(iter(counts.reported.values()))[rows], name=f"{prefix}days")] if shared_days else []
-    )
+    series = [pd.Series(next(iter(counts.reported.values()))[rows], name=f"{prefix}days")] if shared_days else []
     for name, reported in counts.reported.items():
         made = [("use_days" if name == UNNAMED else name, counts.used[name][rows])]
         if name in counts.amounts:

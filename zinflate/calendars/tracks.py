@@ -103,9 +103,7 @@ def _listed_days(placement: Placement, contents: Contents) -> np.ndarray:
     return placement.grid.mask(np.concatenate(cells))
 
 
-def _one_report_a_day(
-    placement: Placement, name: str, part: Entries, cells: np.ndarray, conflicts: str
-) -> np.ndarray:
+def _one_report_a_day(placement: Placement, name: str, part: Entries, cells: np.ndarray, conflicts: str) -> np.ndarray:
     grid = placement.grid
     values = part.states.astype(float)
     if part.amounts is not None:
@@ -124,9 +122,7 @@ def _one_report_a_day(
     fits = (values == target) | (np.isnan(target) & (states == USE))
     if split.any():
         if conflicts == "error":
-            raise _conflict_error(
-                placement, name, part, cells, repeated[split & ~fits][0], repeated[split & fits]
-            )
+            raise _conflict_error(placement, name, part, cells, repeated[split & ~fits][0], repeated[split & fits])
         log.warning("Reports disagree about %s day(s)%s.", len(np.unique(day[split])), name and f" of {name}")
     candidates = repeated[fits & ~split if conflicts == "drop" else fits]
     keep = np.ones(len(cells), dtype=bool)

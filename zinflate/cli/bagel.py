@@ -40,25 +40,17 @@ def bagel(
     time: Annotated[str, Option(help="The column of times.")],
     items: Annotated[list[str], Option(help="The columns of scores, separated by commas.")],
     drugs: Annotated[list[str], Option(help="The 0/1 columns of drugs, separated by commas.")],
-    covariates: Annotated[
-        str, Option(help='The terms that shift each item, as in "~ age + smoker".')
-    ] = "~ 1",
-    modifiers: Annotated[
-        str, Option(help="The terms that change drug effects; '.' is the covariates.")
-    ] = "~ .",
+    covariates: Annotated[str, Option(help='The terms that shift each item, as in "~ age + smoker".')] = "~ 1",
+    modifiers: Annotated[str, Option(help="The terms that change drug effects; '.' is the covariates.")] = "~ .",
     time_effect: Annotated[str, Option(help="spline, linear or none.")] = "spline",
     outcome: Annotated[str, Option(help="ordinal or continuous.")] = "ordinal",
-    categories: Annotated[
-        str | None, Option(help="The scores from lowest to highest, as in 0,1,2,3.")
-    ] = None,
+    categories: Annotated[str | None, Option(help="The scores from lowest to highest, as in 0,1,2,3.")] = None,
     max_clusters: Annotated[int | None, Option(help="At most this many; 1 is the homogeneous model.")] = None,
     sparse: Annotated[bool, Option(help="Learn which edges exist, or have them all.")] = True,
     priors: Annotated[str | None, Option(help="Changes, as in '{\"edge_rate\": [1, 4]}'.")] = None,
     chains: Annotated[int, Option(help="The number of Markov chains.")] = 4,
     warmup: Annotated[int | None, Option(help="Iterations of each chain to discard.")] = None,
-    draws: Annotated[
-        int | None, Option(help="Iterations of each chain; by default, until converged.")
-    ] = None,
+    draws: Annotated[int | None, Option(help="Iterations of each chain; by default, until converged.")] = None,
     max_draws: Annotated[int | None, Option(help="Give up after this many iterations of each chain.")] = None,
     checkpoint: Annotated[Path | None, Option(help="Keep the run in this file, and resume from it.")] = None,
     clusters: Annotated[Path | None, Option(help="Write each subject's cluster to this file.")] = None,

@@ -23,9 +23,7 @@ Export = Annotated[Path | None, typer.Option(help="Write the main table to a .cs
 Json = Annotated[bool, typer.Option("--json", help="Print the results as JSON in place of the summary.")]
 Report = Annotated[Path | None, typer.Option(help="Write an HTML report to this file.")]
 Save = Annotated[Path | None, typer.Option(help="Save the result to this file.")]
-IncludeData = Annotated[
-    bool, typer.Option("--include-data", help="Put participants' rows in the saved file.")
-]
+IncludeData = Annotated[bool, typer.Option("--include-data", help="Put participants' rows in the saved file.")]
 
 
 def check_outputs(source: str, *outputs: Path | None) -> None:

@@ -6,9 +6,7 @@ import typer
 
 from zinflate.cli import common, fit
 
-Formula = Annotated[
-    str, typer.Argument(metavar="FORMULA", help='Such as "alcohol + cannabis ~ arm + base_{outcome}".')
-]
+Formula = Annotated[str, typer.Argument(metavar="FORMULA", help='Such as "alcohol + cannabis ~ arm + base_{outcome}".')]
 
 
 def compare(

@@ -25,9 +25,7 @@ def column_or_number(text: str | None) -> str | int | None:
 def fit(
     data: common.Data,
     formula: Formula,
-    family: Annotated[
-        str | None, typer.Option(help="poisson, negbin, negbin1, binomial or betabinomial.")
-    ] = None,
+    family: Annotated[str | None, typer.Option(help="poisson, negbin, negbin1, binomial or betabinomial.")] = None,
     zero: Annotated[str, typer.Option(help="none, inflated or hurdle.")] = "none",
     zero_formula: ZeroFormula = "~ .",
     dispersion_formula: DispersionFormula = "~ 1",
@@ -39,9 +37,7 @@ def fit(
     priors: Annotated[
         list[str] | None, typer.Option(help='A prior such as "zero:post=normal(0, 1)". Repeatable.')
     ] = None,
-    draws: Annotated[
-        int | None, typer.Option(help="Draws of each chain. By default, until converged.")
-    ] = None,
+    draws: Annotated[int | None, typer.Option(help="Draws of each chain. By default, until converged.")] = None,
     checkpoint: Annotated[Path | None, typer.Option(help="A file that the sampler resumes from.")] = None,
     seed: common.Seed = 0,
     device: common.Device = "auto",

@@ -59,17 +59,13 @@ def hmm(
     prior_scale: Annotated[float, Option(help="Multiplies the scale of every normal prior.")] = 1.0,
     lasso: Annotated[float, Option(help="The rate of the Laplace prior on the zero part.")] = 1.0,
     chains: Annotated[int, Option(help="The number of Markov chains.")] = 4,
-    draws: Annotated[
-        int | None, Option(help="Iterations of each chain; by default, until converged.")
-    ] = None,
+    draws: Annotated[int | None, Option(help="Iterations of each chain; by default, until converged.")] = None,
     seed: Seed = 0,
     device: Device = "auto",
     compare: Annotated[
         str | None, Option(help="Rank the model with its 'competitors', or over 2 to 4 'states'.")
     ] = None,
-    output: Annotated[
-        Path | None, Option("--output", "-o", help="Write the table of states to this file.")
-    ] = None,
+    output: Annotated[Path | None, Option("--output", "-o", help="Write the table of states to this file.")] = None,
     as_json: Json = False,
     report: Report = None,
     save: Save = None,

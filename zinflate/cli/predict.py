@@ -18,12 +18,8 @@ def predict(
     fit: Annotated[Path, typer.Argument(metavar="FIT", help="A file written by `zinflate fit --save`.")],
     kind: Annotated[str, typer.Option(help=_KINDS)] = "mean",
     count: Annotated[int | None, typer.Option(help="The count whose probability is wanted.")] = None,
-    per_subject: Annotated[
-        bool, typer.Option("--per-subject", help="Use known subjects' own effects.")
-    ] = False,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Write a .csv, .md or .tex file.")
-    ] = None,
+    per_subject: Annotated[bool, typer.Option("--per-subject", help="Use known subjects' own effects.")] = False,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Write a .csv, .md or .tex file.")] = None,
     as_json: common.Json = False,
 ) -> None:
     """Predict each row of DATA from a saved regression, as CSV."""
@@ -36,9 +32,7 @@ def predict(
     use_compile_cache()
     loaded = zinflate.load(fit)
     if not isinstance(loaded, RegressionFit):
-        raise InputError(
-            f"'{fit}' holds no regression. In Python, zinflate.load opens it with its own methods."
-        )
+        raise InputError(f"'{fit}' holds no regression. In Python, zinflate.load opens it with its own methods.")
     table = loaded.predict(data, kind, count=count, per_subject=per_subject)
     if output:
         export.export(table, output)

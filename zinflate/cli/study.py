@@ -33,15 +33,11 @@ def _cluster(scheduler: str | None) -> Iterator[Executor | None]:
 
 
 def study(
-    file: Annotated[
-        Path, typer.Argument(metavar="FILE.toml", help="The study's truths, design and candidates.")
-    ],
+    file: Annotated[Path, typer.Argument(metavar="FILE.toml", help="The study's truths, design and candidates.")],
     checkpoint: Annotated[
         Path | None, typer.Option(help="The folder of finished batches. Default: FILE-results.")
     ] = None,
-    scheduler: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")
-    ] = None,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
     device: common.Device = "auto",
     as_json: common.Json = False,
     report: common.Report = None,

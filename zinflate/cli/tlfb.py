@@ -24,17 +24,11 @@ def tlfb(
     ] = None,
     subjects: Annotated[str | None, _option("FILE", "People to keep: day 0, windows, covariates.")] = None,
     period: Annotated[str, typer.Option(help="week, month (30 days), total, or a number of days.")] = "week",
-    days: Annotated[
-        str | None, _option("FIRST:LAST", "Days to count: 0:83, or rand_day+1:rand_day+84.")
-    ] = None,
+    days: Annotated[str | None, _option("FIRST:LAST", "Days to count: 0:83, or rand_day+1:rand_day+84.")] = None,
     baseline: Annotated[str | None, _option("FIRST:LAST", "Days of the base_ columns, as -28:-1.")] = None,
     keep: Annotated[str | None, _option("A,B", "Substances to count (default: all).")] = None,
-    union: Annotated[
-        list[str] | None, _option("NAME=A,B", "Count days with any of these. Repeatable.")
-    ] = None,
-    covariates: Annotated[
-        str | None, _option("A,B", "Columns to carry (default: all of --subjects).")
-    ] = None,
+    union: Annotated[list[str] | None, _option("NAME=A,B", "Count days with any of these. Repeatable.")] = None,
+    covariates: Annotated[str | None, _option("A,B", "Columns to carry (default: all of --subjects).")] = None,
     subject: Annotated[str | None, _option("COLUMN", "Ids.")] = None,
     time: Annotated[str | None, _option("COLUMN", "Dates or day numbers.")] = None,
     substance: Annotated[str | None, _option("COLUMN", "Names of substances.")] = None,

@@ -71,11 +71,7 @@ def compare(
         }
         options |= {"dispersion_formula": dispersion_formula, "ceiling_formula": ceiling_formula}
         families, zeros = ([choice] if isinstance(choice, str) else choice for choice in (families, zeros))
-        wanted = [
-            m
-            for outcome in outcomes_of(models)
-            for m in candidates(models, outcome, families, zeros, options)
-        ]
+        wanted = [m for outcome in outcomes_of(models) for m in candidates(models, outcome, families, zeros, options)]
         return _compare_candidates(wanted, read(data), method, seed)
 
 
@@ -120,13 +116,9 @@ def _compare_fits(given: Sequence[Result] | Mapping[str, Result], seed: int) -> 
 
         return rank_series(given)
     labels = (
-        list(given)
-        if isinstance(given, Mapping)
-        else [wording.distribution_name(f.model.distribution) for f in fits]
+        list(given) if isinstance(given, Mapping) else [wording.distribution_name(f.model.distribution) for f in fits]
     )
-    labels = [
-        f"{label} ({i + 1})" if labels.count(label) > 1 else str(label) for i, label in enumerate(labels)
-    ]
+    labels = [f"{label} ({i + 1})" if labels.count(label) > 1 else str(label) for i, label in enumerate(labels)]
     entries = [Entry(fit.model, label, fit) for fit, label in zip(fits, labels, strict=True)]
     return rank(entries, [row for pair in _pairs(entries) if (row := _test(pair, seed, simplify=False))])
 
@@ -139,9 +131,7 @@ def _pairs(entries: list[Entry]) -> list[tuple[Entry, Entry]]:
         assert first.fit and second.fit
         if first.model.outcome == second.model.outcome:
             _check_comparable(first.fit, second.fit, f"'{first.label}' and '{second.label}'")
-            if all(
-                fit.converged and fit.data is not None and not fit.bayes for fit in (first.fit, second.fit)
-            ):
+            if all(fit.converged and fit.data is not None and not fit.bayes for fit in (first.fit, second.fit)):
                 pairs.append((first, second))
     return pairs
 
@@ -152,12 +142,8 @@ def _check_comparable(one: RegressionFit, other: RegressionFit, both: str) -> No
             f"{both} were fitted to different rows ({one.n_obs:,} and {other.n_obs:,}), so their likelihoods cannot "
             "be compared. Drop the rows with missing values first."
         )
-    if bool(one.bayes) != bool(other.bayes) or (
-        one.bayes and other.bayes and one.bayes.unit != other.bayes.unit
-    ):
-        raise InputError(
-            f"{both} cannot be ranked together: they need one method and, under bayes, the same subjects."
-        )
+    if bool(one.bayes) != bool(other.bayes) or (one.bayes and other.bayes and one.bayes.unit != other.bayes.unit):
+        raise InputError(f"{both} cannot be ranked together: they need one method and, under bayes, the same subjects.")
     if one.integration and other.integration and one.integration.method != other.integration.method:
         raise InputError(
             f"{both} were integrated to different accuracy. Fit both with integration laplace, or both exactly."
@@ -190,12 +176,8 @@ def _test(pair: tuple[Entry, Entry], seed: int, simplify: bool) -> dict[str, Any
     }
 
 
-def _with_constant_part(
-    small: RegressionFit, large: RegressionFit, part: str, seed: int
-) -> tests.Test | None:
+def _with_constant_part(small: RegressionFit, large: RegressionFit, part: str, seed: int) -> tests.Test | None:
     model = dataclasses.replace(large.model, **{f"{part}_formula": "~ 1"})
     constant = fit_sample(select(model, large.sample.rows.frame, [large.model]), seed)
     nested = nesting(small, constant) if constant.converged else None
-    return (
-        tests.likelihood_ratio(small, constant, nested, seed) if nested and nested.boundaries == 1 else None
-    )
+    return tests.likelihood_ratio(small, constant, nested, seed) if nested and nested.boundaries == 1 else None

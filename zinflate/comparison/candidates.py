@@ -31,13 +31,10 @@ def candidates(
     """Each family with each zero mechanism; with a `ceiling_formula`, the bounded ones also with a ceiling."""
     name = outcome.strip("`")
     filled = {
-        key: value.replace(PLACEHOLDER, name) if isinstance(value, str) else value
-        for key, value in options.items()
+        key: value.replace(PLACEHOLDER, name) if isinstance(value, str) else value for key, value in options.items()
     }
     own = f"{outcome} ~ {formula.split('~', 1)[1].replace(PLACEHOLDER, name).strip()}"
     suitable = [key for key, kind in FAMILIES.items() if options["trials"] is not None or not kind.bounded]
     kinds = itertools.product(families or suitable, zeros or ZEROS, [None, filled["ceiling_formula"]])
-    models = (
-        Model.adapted(own, family, zero, **filled | {"ceiling_formula": top}) for family, zero, top in kinds
-    )
+    models = (Model.adapted(own, family, zero, **filled | {"ceiling_formula": top}) for family, zero, top in kinds)
     return list(dict.fromkeys(models))

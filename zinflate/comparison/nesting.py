@@ -25,11 +25,7 @@ def nesting(small: RegressionFit, large: RegressionFit) -> Nesting | None:
     new_parts = [part for part in outer.parts if part not in inner.parts]
     same_family = inner.family in (outer.family, LIMITS.get(outer.family))
     same_zero = inner.zero == outer.zero or (inner.zero, outer.zero) == ("none", "inflated")
-    if (
-        not (same_family and same_zero)
-        or set(inner.parts) - set(outer.parts)
-        or small.n_params > large.n_params
-    ):
+    if not (same_family and same_zero) or set(inner.parts) - set(outer.parts) or small.n_params > large.n_params:
         return None
     if "ceiling" in new_parts and outer.zero == "hurdle":
         return None
@@ -66,6 +62,4 @@ def _spans(large: Sample, small: Sample, part: str) -> bool:
     shift = little.offsets.get(part, 0.0) - big.offsets.get(part, np.zeros(len(large.y)))
     if np.array_equal(big.fixed[part], little.fixed[part]) and not shift.any():
         return True
-    return bool(
-        whiten(np.vstack([big.fixed[part], little.fixed[part], shift])).aliased[len(big.fixed[part]) :].all()
-    )
+    return bool(whiten(np.vstack([big.fixed[part], little.fixed[part], shift])).aliased[len(big.fixed[part]) :].all())

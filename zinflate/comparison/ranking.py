@@ -43,23 +43,17 @@ def rank(entries: list[Entry], tested: list[dict[str, Any]]) -> Comparison:
         table[f"{criterion}_rank"] = table.groupby("outcome")[criterion].rank(method="min")
     columns = ["outcome", "first", "second", *tests.Test._fields]
     converged = all(np.isfinite(entry.score) for entry in best.values())
-    return Comparison(
-        table, pd.DataFrame(tested, columns=columns), tuple(entry.fit for entry in entries), converged
-    )
+    return Comparison(table, pd.DataFrame(tested, columns=columns), tuple(entry.fit for entry in entries), converged)
 
 
 def _row(entry: Entry, best: Entry) -> dict[str, Any]:
     fit, model, ranked = entry.fit, entry.model, bool(np.isfinite(entry.score))
     row = {"outcome": model.outcome, "model": entry.label, "family": model.family, "zero": model.zero}
-    numbers = {
-        name: getattr(fit, name) if ranked else np.nan for name in ("loglik", "n_params", "aic", "bic")
-    }
+    numbers = {name: getattr(fit, name) if ranked else np.nan for name in ("loglik", "n_params", "aic", "bic")}
     if fit and fit.bayes and ranked and best.fit and best.fit.bayes:
         own, other = fit.bayes.unit_loo, best.fit.bayes.unit_loo
         spread = np.nan if own is None or other is None else np.sqrt(len(own) * np.var(own - other))
-        numbers |= {name: fit.bayes.criteria[name] for name in ("elpd_loo", "waic")} | {
-            "elpd_difference_se": spread
-        }
+        numbers |= {name: fit.bayes.criteria[name] for name in ("elpd_loo", "waic")} | {"elpd_difference_se": spread}
     delta = entry.score - best.score if ranked else np.nan
     note = entry.refusal or (fit.failure or ", ".join(fit.flags) if fit else "")
     ranking = {"delta": delta, "close": bool(delta <= CLOSE), "converged": ranked, "note": note}

@@ -54,14 +54,8 @@ class Comparison(Result):
     @property
     def coefficients(self) -> pd.DataFrame:
         """The coefficients of every converged fit, one under another."""
-        tables = {
-            (o, label): fit.coefficients for o in self._fitted for label, fit in self._ranked(o).items()
-        }
-        return (
-            pd.concat(tables, names=["outcome", "model"])
-            .reset_index(["outcome", "model"])
-            .reset_index(drop=True)
-        )
+        tables = {(o, label): fit.coefficients for o in self._fitted for label, fit in self._ranked(o).items()}
+        return pd.concat(tables, names=["outcome", "model"]).reset_index(["outcome", "model"]).reset_index(drop=True)
 
     def side_by_side(self, outcome: str | None = None, models: int = MOST_PLOTTED) -> pd.DataFrame:
         """Estimates with standard errors in brackets, a column for each of an outcome's best `models`."""
@@ -72,9 +66,7 @@ class Comparison(Result):
         return pd.concat(columns, axis=1, sort=False).fillna(ABSENT).reset_index()
 
     @float64
-    def plot(
-        self, kind: str = "histogram", outcome: str | None = None, models: int = MOST_PLOTTED
-    ) -> "Figure":
+    def plot(self, kind: str = "histogram", outcome: str | None = None, models: int = MOST_PLOTTED) -> "Figure":
         """`histogram`, `observed_minus_expected` or `p_values`, for an outcome's best `models`."""
         check_choice("kind", kind, plots.SEVERAL)
         return plots.SEVERAL[kind](dict(list(self._ranked(outcome).items())[:models]))
@@ -95,20 +87,14 @@ class Comparison(Result):
         return f"Models of {', '.join(self.outcomes)}{'' if self.converged else ': NOT CONVERGED'}"
 
     def _summary_blocks(self) -> list[Block]:
-        blocks: list[Block] = [
-            Note(f"No model of {o} converged.") for o in self.outcomes if o not in self._fitted
-        ]
+        blocks: list[Block] = [Note(f"No model of {o} converged.") for o in self.outcomes if o not in self._fitted]
         for outcome, rows in self.table.groupby("outcome", sort=False):
             blocks += [Heading(f"Ranking for {outcome}"), _ranking_table(rows)]
-            blocks += [
-                Note(f"Not ranked, {row.model}: {row.note}") for row in rows[~rows.converged].itertuples()
-            ]
+            blocks += [Note(f"Not ranked, {row.model}: {row.note}") for row in rows[~rows.converged].itertuples()]
             if outcome in self._fitted:
                 best = self.best(outcome)
                 rule = "-2 elpd, by leave-one-out" if best.bayes else f"AIC. BIC has n = {best.bic_n:,}"
-                blocks.append(
-                    f"{best.n_obs:,} rows. A * marks the models within {CLOSE:g} of the best {rule}."
-                )
+                blocks.append(f"{best.n_obs:,} rows. A * marks the models within {CLOSE:g} of the best {rule}.")
                 blocks += [Note(best.flags["dropped_rows"])] if "dropped_rows" in best.flags else []
                 blocks += self._test_blocks(outcome, rows.model.iloc[0])
         return blocks
@@ -149,9 +135,7 @@ class Comparison(Result):
                 "Estimates, with standard errors in brackets.",
             ]
             blocks.append(self.side_by_side(outcome))
-            kinds = ["histogram", "observed_minus_expected"] * (best.data is not None) + ["p_values"] * (
-                not best.bayes
-            )
+            kinds = ["histogram", "observed_minus_expected"] * (best.data is not None) + ["p_values"] * (not best.bayes)
             blocks += [Plot(self.plot(kind, outcome), _CAPTIONS[kind]) for kind in kinds]
             blocks += [
                 Heading(f"Chosen model: {best._title()}"),
@@ -163,7 +147,8 @@ class Comparison(Result):
     def _methods(self) -> str:
         rule = "leave-one-out cross-validation" if "elpd_loo" in self.table else "AIC, with BIC beside it"
         sentences = [
-            f"We fitted these models to the same rows and ranked them by {rule}: {', '.join(self.table.model.unique())}."
+            f"We fitted these models to the same rows and ranked them by {rule}: "
+            f"{', '.join(self.table.model.unique())}."
         ]
         if (self.tests.test != "Vuong").any():
             sentences.append(

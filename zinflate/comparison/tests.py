@@ -48,9 +48,7 @@ def _bootstrap_p(small: RegressionFit, large: RegressionFit, statistic: float, s
     streams, extreme, done = list(replicate_streams(seed, BOOTSTRAP_REPLICATES)), 0, 0
     with progress("Bootstrap test", BOOTSTRAP_REPLICATES) as update:
         for start in range(0, BOOTSTRAP_REPLICATES, 20):
-            samples = [
-                simulated_sample(null, small.estimates.values, rng) for rng in streams[start : start + 20]
-            ]
+            samples = [simulated_sample(null, small.estimates.values, rng) for rng in streams[start : start + 20]]
             both = (
                 refit_all(samples, seed),
                 refit_all((wider.with_outcome(sample.y) for sample in samples), seed),
@@ -85,17 +83,12 @@ def contributions(fit: RegressionFit) -> Contributions | None:
     )
 
 
-def vuong(
-    first: RegressionFit, second: RegressionFit, own: tuple[Contributions, Contributions]
-) -> Test | None:
+def vuong(first: RegressionFit, second: RegressionFit, own: tuple[Contributions, Contributions]) -> Test | None:
     """Positive where the first fits better. None if the two have different subjects."""
     weights, grouped = first.sample.weights, [entry.subjects for entry in own if entry.subjects is not None]
     if len(grouped) == 2 and not np.array_equal(grouped[0], grouped[1]):
         return None
-    values = [
-        np.bincount(grouped[0], weights * e.values) if grouped and e.subjects is None else e.values
-        for e in own
-    ]
+    values = [np.bincount(grouped[0], weights * e.values) if grouped and e.subjects is None else e.values for e in own]
     weights = np.ones(len(values[0])) if grouped else weights
     difference, count = values[0] - values[1], weights.sum()
     squares = weights @ (difference - weights @ difference / count) ** 2

@@ -147,11 +147,5 @@ def _refuse_totals(table: pa.Table) -> None:
     for row in range(max(table.num_rows - 3, 1), table.num_rows):
         column = next(column for column in table.columns if column[row].is_valid)
         label = column[row].as_py()
-        if (
-            isinstance(label, str)
-            and _TOTAL.fullmatch(label)
-            and pc.sum(pc.equal(column, label)).as_py() == 1
-        ):
-            raise InputError(
-                f"row {row + 1} is labelled '{label}' and seems to sum up the others. Delete it."
-            )
+        if isinstance(label, str) and _TOTAL.fullmatch(label) and pc.sum(pc.equal(column, label)).as_py() == 1:
+            raise InputError(f"row {row + 1} is labelled '{label}' and seems to sum up the others. Delete it.")

@@ -88,9 +88,7 @@ def as_labels(column: pd.Series) -> pd.Categorical:
         groups = column.array
         used = np.zeros(len(groups.categories) + 1, dtype=bool)
         used[groups.codes] = True
-        return _recode(
-            groups.codes, np.where(used[:-1], used[:-1].cumsum() - 1, -1), groups.categories[used[:-1]]
-        )
+        return _recode(groups.codes, np.where(used[:-1], used[:-1].cumsum() - 1, -1), groups.categories[used[:-1]])
     codes, seen = distinct(column)
     if seen.dtype == object and _holds_numbers(seen):
         seen = pd.Index(pd.to_numeric(seen))
@@ -164,9 +162,7 @@ def _not_a_number(column: pd.Series, codes: np.ndarray, seen: pd.Index, index: i
 
 
 def _dates_error(column: pd.Series) -> InputError:
-    return InputError(
-        f"Column '{column.name}' holds dates or times. Make it a number, such as days since the start."
-    )
+    return InputError(f"Column '{column.name}' holds dates or times. Make it a number, such as days since the start.")
 
 
 def _refuse_numbers_as_groups(column: pd.Series, groups: pd.Categorical) -> None:
@@ -175,8 +171,7 @@ def _refuse_numbers_as_groups(column: pd.Series, groups: pd.Categorical) -> None
         raise _dates_error(column)
     numeric = np.array(
         [
-            bool(_NUMBER.fullmatch(level) or _DRESSED_NUMBER.fullmatch(level))
-            and not _PADDED_CODE.fullmatch(level)
+            bool(_NUMBER.fullmatch(level) or _DRESSED_NUMBER.fullmatch(level)) and not _PADDED_CODE.fullmatch(level)
             for level in levels
         ]
     )

@@ -99,18 +99,14 @@ def _split(text: bytes | bytearray, layout: _Layout) -> list[pa.ChunkedArray]:
             pa.py_buffer(text)[layout.start :],
             # Only a single thread knows the number of a ragged row.
             pyarrow.csv.ReadOptions(column_names=keys, use_threads=False, block_size=_BLOCK),
-            pyarrow.csv.ParseOptions(
-                delimiter=layout.separator, newlines_in_values=True, invalid_row_handler=judge
-            ),
+            pyarrow.csv.ParseOptions(delimiter=layout.separator, newlines_in_values=True, invalid_row_handler=judge),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(keys, pa.string()), null_values=MISSING, strings_can_be_null=True
             ),
         ).columns
     except pa.ArrowInvalid as error:
         if not ragged:
-            raise InputError(
-                f"its rows cannot be told apart; a quotation mark may be left open ({error})"
-            ) from None
+            raise InputError(f"its rows cannot be told apart; a quotation mark may be left open ({error})") from None
         row = ragged[0]
         raise InputError(
             f"row {row.number} has {row.actual_columns} cell(s) where the table has {layout.width}: "

@@ -30,9 +30,7 @@ def read(data: Source) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame):
         return data
     if not isinstance(data, str | os.PathLike):
-        raise InputError(
-            f"data must be a pandas DataFrame, a path or 'example:NAME', not a {type(data).__name__}."
-        )
+        raise InputError(f"data must be a pandas DataFrame, a path or 'example:NAME', not a {type(data).__name__}.")
     path, reader = _locate(os.fspath(data))
     try:
         _check_size(path.stat().st_size)
@@ -50,8 +48,7 @@ def _locate(name: str) -> tuple[Path, Callable[[Path], pd.DataFrame]]:
         example, known = name.removeprefix("example:"), sorted(path.stem for path in EXAMPLES.glob("*.csv"))
         if example not in known:
             raise InputError(
-                f"There is no example '{example}'.{suggestion(example, known)} "
-                f"The examples are: {', '.join(known)}."
+                f"There is no example '{example}'.{suggestion(example, known)} The examples are: {', '.join(known)}."
             )
         return EXAMPLES / f"{example}.csv", _delimited
     path = Path(os.path.expanduser(name))

@@ -17,9 +17,7 @@ def parse(path: Path, sheet: str | None) -> pd.DataFrame:
         with CalamineWorkbook.from_path(path) as book:
             if sheet is not None:
                 check_choice("the sheet", sheet, book.sheet_names)
-            sheets = {
-                name: _rows(book, name, path.suffix.lower() != ".ods") for name in _candidates(book, sheet)
-            }
+            sheets = {name: _rows(book, name, path.suffix.lower() != ".ods") for name in _candidates(book, sheet)}
     except CalamineError as error:
         raise InputError(f"it is damaged, locked or not a {path.suffix} file ({error})") from None
     tables = {name: table for name, rows in sheets.items() if (table := _below_title(rows))}

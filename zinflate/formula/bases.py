@@ -22,22 +22,16 @@ def _whole(value: float | None) -> int | None:
     return None if value is None else int(value)
 
 
-def _b_spline(
-    state: State, x: np.ndarray, df: float | None = None, knots: Any = None, degree: float = 3
-) -> np.ndarray:
+def _b_spline(state: State, x: np.ndarray, df: float | None = None, knots: Any = None, degree: float = 3) -> np.ndarray:
     knots = None if knots is None else np.atleast_1d(knots).tolist()
-    basis = _transforms().basis_spline(
-        x, _whole(df), knots, _whole(degree), extrapolation="extend", _state=state
-    )
+    basis = _transforms().basis_spline(x, _whole(df), knots, _whole(degree), extrapolation="extend", _state=state)
     # Without its first function the basis does not span the intercept.
     return np.array([basis[index] for index in basis if index != 0])
 
 
 def _natural_spline(state: State, x: np.ndarray, df: float | None = None, knots: Any = None) -> np.ndarray:
     knots = None if knots is None else np.atleast_1d(knots).tolist()
-    basis = _transforms().natural_cubic_spline(
-        x, df=_whole(df), knots=knots, constraints="center", _state=state
-    )
+    basis = _transforms().natural_cubic_spline(x, df=_whole(df), knots=knots, constraints="center", _state=state)
     return np.array([basis[index] for index in basis])
 
 

@@ -41,11 +41,7 @@ class Variable:
     @property
     def readers(self) -> dict[str, Reader]:
         found = expression(self.text)
-        return (
-            {found.column: columns.labels if self.levels else columns.numbers}
-            if found.column
-            else found.readers
-        )
+        return {found.column: columns.labels if self.levels else columns.numbers} if found.column else found.readers
 
     def names(self, reduced: bool) -> list[str]:
         label = expression(self.text).column or self.text
@@ -111,9 +107,7 @@ def _learn_variable(text: str, rows: Rows) -> tuple[Variable, np.ndarray]:
         seen = np.bincount(value.groups.codes.astype(np.intp) + 1, minlength=len(value.groups.categories) + 1)
         levels = value.groups.categories[seen[1:] > 0].tolist()
         if len(levels) < 2:
-            raise InputError(
-                f"'{text}' has fewer than two levels in the rows used. Remove it from the formula."
-            )
+            raise InputError(f"'{text}' has fewer than two levels in the rows used. Remove it from the formula.")
         levels.sort(key=lambda level: level != value.reference)
         levels = [level if isinstance(level, int | float) else str(level) for level in levels]
         variable = Variable(text, state, levels, value.sum_to_zero)
@@ -144,12 +138,8 @@ class Design:
                 f"makes {max(widths):,}; a factor with many levels can be a random effect."
             )
         with device.using("cpu"):
-            device.require_memory(
-                _BYTES_PER_CELL * sum(widths) * len(rows), f"A design of {sum(widths):,} columns"
-            )
-        names = tuple(
-            ":".join(choice) or INTERCEPT for factors in labels for choice in _combinations(factors)
-        )
+            device.require_memory(_BYTES_PER_CELL * sum(widths) * len(rows), f"A design of {sum(widths):,} columns")
+        names = tuple(":".join(choice) or INTERCEPT for factors in labels for choice in _combinations(factors))
         design = cls(variables, spans, names)
         return design, design._assemble([values for _, values in learned], len(rows))
 

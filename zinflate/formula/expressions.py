@@ -131,9 +131,7 @@ def expression(text: str) -> Expression:
         elif re.fullmatch(STRING, token):
             source.append(repr(token[1:-1]))
         else:
-            source.append(
-                f"{float(token):.17e}".replace("inf", "1e999") if re.fullmatch(NUMBER, token) else token
-            )
+            source.append(f"{float(token):.17e}".replace("inf", "1e999") if re.fullmatch(NUMBER, token) else token)
     found = Expression("".join(pieces(text)), ast.Constant(0), tuple(names))
     try:
         found = Expression(found.text, ast.parse(" ".join(source), mode="eval").body, found.names)

@@ -83,9 +83,7 @@ def parse(text: str, inherited: str | None = None) -> Formula:
 def _parse(text: str, inherited: str | None) -> Formula:
     sides = _split(pieces(text), "~")
     if len(sides) != 2 or not sides[1]:
-        raise InputError(
-            f"The formula '{text}' needs one '~' with terms after it, as in \"y ~ x\" or \"~ 1\"."
-        )
+        raise InputError(f"The formula '{text}' needs one '~' with terms after it, as in \"y ~ x\" or \"~ 1\".")
     if "|" in sides[0] or "|" in sides[1] or "".join(sides[0]).startswith("cbind("):
         raise InputError(
             f"The formula '{text}' uses another package's notation. Give the zero part as zero_formula and "

@@ -29,22 +29,16 @@ def abstract(fixed: str) -> tuple[str, tuple[str, ...]]:
                 out.append(f"({rewritten(piece[1:-1])})")
             elif is_name(piece) or piece.endswith(")"):
                 out.append(variables.setdefault(piece, f"v{len(variables)}"))
-            elif re.fullmatch(r"[-+*/:^]|\*\*|%in%|[01]", piece) or (
-                out[-1:] in (["^"], ["**"]) and piece.isdigit()
-            ):
+            elif re.fullmatch(r"[-+*/:^]|\*\*|%in%|[01]", piece) or (out[-1:] in (["^"], ["**"]) and piece.isdigit()):
                 out.append(piece)
             else:
-                raise InputError(
-                    f"Cannot read '{piece}' in '{fixed}'. Wrap arithmetic in I(), as in I(age / 10)."
-                )
+                raise InputError(f"Cannot read '{piece}' in '{fixed}'. Wrap arithmetic in I(), as in I(age / 10).")
         return " ".join(out)
 
     algebra = rewritten(fixed)
     try:
         python = [" ".join(summand) for _, summand in summands(pieces(algebra), fixed)]
-        trees = [
-            ast.parse(re.sub(":|%in%", "@", text).replace("^", "**"), mode="eval").body for text in python
-        ]
+        trees = [ast.parse(re.sub(":|%in%", "@", text).replace("^", "**"), mode="eval").body for text in python]
         too_many = sum(map(_most_terms, trees)) > MAX_TERMS
     except (SyntaxError, RecursionError):
         raise InputError(f"Cannot read the terms '{fixed}'. Join them with +, * or :.") from None
@@ -77,9 +71,7 @@ def products(fixed: str, grouped: tuple[bool, ...]) -> tuple[Product, ...]:
     from formulaic import Formula
     from formulaic.errors import FormulaicError
 
-    example = pd.DataFrame(
-        {f"v{i}": ["a", "b"] if factor else [0.0, 1.0] for i, factor in enumerate(grouped)}
-    )
+    example = pd.DataFrame({f"v{i}": ["a", "b"] if factor else [0.0, 1.0] for i, factor in enumerate(grouped)})
     try:
         matrix = Formula(abstract(fixed)[0]).get_model_matrix(example, context={}, output="numpy")
     except (FormulaicError, TypeError, ValueError, StopIteration):

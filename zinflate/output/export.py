@@ -14,9 +14,7 @@ from zinflate.output.document import cells
 
 # What a spreadsheet would run as a formula: a cell that starts with an operator and is not a number.
 _FORMULA = re.compile(r"(?![-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\Z)\s*[-=+@]")
-_MARKDOWN = str.maketrans(
-    {mark: "\\" + mark for mark in "\\`*_[]|~$"} | {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
-)
+_MARKDOWN = str.maketrans({mark: "\\" + mark for mark in "\\`*_[]|~$"} | {"<": "&lt;", ">": "&gt;", "&": "&amp;"})
 _LATEX = str.maketrans(
     {mark: "\\" + mark for mark in "&%$#_{}"}
     | {mark: "{" + mark + "}" for mark in "[]*"}  # or a row's first cell would extend the \\ before it

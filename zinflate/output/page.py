@@ -56,7 +56,9 @@ def _block(block: Block) -> str:
 
 def _row(tag: str, row: list[str], left: list[bool]) -> str:
     opening = {True: f'<{tag} class="words">', False: f"<{tag}>"}
-    return f"<tr>{''.join(f'{opening[words]}{escape(cell)}</{tag}>' for cell, words in zip(row, left, strict=True))}</tr>"
+    return (
+        f"<tr>{''.join(f'{opening[words]}{escape(cell)}</{tag}>' for cell, words in zip(row, left, strict=True))}</tr>"
+    )
 
 
 def _figure(plot: Plot) -> str:

@@ -23,9 +23,7 @@ def render(title: str, blocks: Iterable[Block]) -> Text:
         if isinstance(block, Heading):
             pieces.append(f"{block.text}\n{'-' * min(len(block.text), WIDTH)}\n")
         elif isinstance(block, Note):
-            pieces.append(
-                textwrap.fill(block.text, WIDTH, initial_indent="! ", subsequent_indent="  ") + "\n\n"
-            )
+            pieces.append(textwrap.fill(block.text, WIDTH, initial_indent="! ", subsequent_indent="  ") + "\n\n")
         elif isinstance(block, str):
             pieces.append("\n".join(textwrap.fill(line, WIDTH) for line in block.split("\n")) + "\n\n")
         elif isinstance(block, pd.DataFrame):

@@ -100,14 +100,10 @@ def run_chains(
         draws = run.kept.after(dropped)
         watched = watch(draws) if callable(watch) else columns(draws, dict.fromkeys(watch or draws))
         diverged = f"{run.divergences:,} transitions diverged" if run.divergences else ""
-        reason = " and ".join(filter(None, [diverged, shortfall(*watched)])) or (
-            check(draws) if check else ""
-        )
+        reason = " and ".join(filter(None, [diverged, shortfall(*watched)])) or (check(draws) if check else "")
         reason = reason and f"After {run.iteration:,} iterations of each chain, {reason}."
         draws |= run.bulky.after(dropped)
-        return Posterior(
-            draws, sampler, reason, run.start + dropped, run.kept.seen - dropped, run.divergences
-        )
+        return Posterior(draws, sampler, reason, run.start + dropped, run.kept.seen - dropped, run.divergences)
 
     with (
         checkpointing(settings.checkpoint, identity) as (earlier, keep),

@@ -36,9 +36,7 @@ def _fingerprint(identity: Any) -> str:
 
 
 @contextmanager
-def checkpointing(
-    path: str | os.PathLike[str] | None, identity: Any
-) -> Iterator[tuple[Any, Callable[[Any], None]]]:
+def checkpointing(path: str | os.PathLike[str] | None, identity: Any) -> Iterator[tuple[Any, Callable[[Any], None]]]:
     """Yield what an earlier run of the same `identity` kept (or None), and `keep(content)`.
 
     Content is written as often as is cheap, and the last of it when the block ends for any reason.

@@ -63,7 +63,5 @@ def shortfall(names: Sequence[str], values: np.ndarray) -> str:
     if rhat[worst] >= MAX_RHAT:
         faults.append(f"R-hat of {names[worst]} is {rhat[worst]:.3f} (it must be below {MAX_RHAT})")
     if ess[least] <= MIN_ESS:
-        faults.append(
-            f"the effective sample size of {names[least]} is {ess[least]:.0f} (it must be above {MIN_ESS})"
-        )
+        faults.append(f"the effective sample size of {names[least]} is {ess[least]:.0f} (it must be above {MIN_ESS})")
     return " and ".join(faults)

@@ -97,9 +97,7 @@ def sample_importance(
                 update(completed=rounds * count, total=pilots + size)
                 new, log_proposal = proposal.draw(random, count)
                 if rounds == len(densities):
-                    parts = side_by_side(
-                        lambda part: np.asarray(log_density(part, data)), np.split(new, batches)
-                    )
+                    parts = side_by_side(lambda part: np.asarray(log_density(part, data)), np.split(new, batches))
                     densities.append(np.concatenate(parts))
                     keep(list(densities))
                 ratios = np.where(np.isfinite(densities[rounds]), densities[rounds] - log_proposal, -np.inf)

@@ -41,8 +41,6 @@ class Kept:
 
         first = -(-dropped // self.thin)
         return {
-            name: np.concatenate([padded(block[name], last.shape) for block in self.blocks], axis=1)[
-                :, first:
-            ]
+            name: np.concatenate([padded(block[name], last.shape) for block in self.blocks], axis=1)[:, first:]
             for name, last in self.blocks[-1].items()
         }

@@ -56,9 +56,7 @@ class Posterior:
         lower, upper = np.quantile(pooled, [0.025, 0.975], axis=0)
         ess, rhat = ess_and_rhat(values) if self.weights_ess is None else (self.weights_ess, np.nan)
         moments = {"mean": pooled.mean(axis=0), "sd": pooled.std(axis=0, ddof=1)}
-        return pd.DataFrame(
-            {"parameter": names, **moments, "lower": lower, "upper": upper, "ess": ess, "rhat": rhat}
-        )
+        return pd.DataFrame({"parameter": names, **moments, "lower": lower, "upper": upper, "ess": ess, "rhat": rhat})
 
     def describe(self) -> str:
         """One sentence on how the draws were made."""
@@ -73,9 +71,7 @@ class Posterior:
             f"{self.warmup:,} of warm-up, {chains * kept:,} draws kept."
         )
 
-    def to_datatree(
-        self, labels: Labels | None = None, log_likelihood: np.ndarray | None = None
-    ) -> "xarray.DataTree":
+    def to_datatree(self, labels: Labels | None = None, log_likelihood: np.ndarray | None = None) -> "xarray.DataTree":
         """The draws for ArviZ. `labels` names vectors' elements; `log_likelihood` is like `flat`."""
         import xarray
 

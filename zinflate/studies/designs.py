@@ -71,9 +71,7 @@ class Design:
         if not self.dropout:
             return frame
         sizes = np.bincount(person)
-        stays = np.where(
-            rng.random(len(sizes)) < self.dropout, 1 + rng.integers(np.maximum(sizes - 1, 1)), sizes
-        )
+        stays = np.where(rng.random(len(sizes)) < self.dropout, 1 + rng.integers(np.maximum(sizes - 1, 1)), sizes)
         return frame[places_within(sizes) < stays[person]].reset_index(drop=True)
 
     def _treated(self, people: int, rng: np.random.Generator) -> np.ndarray:
@@ -82,9 +80,7 @@ class Design:
 
     def _stated(self, rng: np.random.Generator) -> tuple[pd.DataFrame, np.ndarray]:
         if self.people is None or self.treatment:
-            raise InputError(
-                "The design of a stated model needs people, and its treatment is the column treated."
-            )
+            raise InputError("The design of a stated model needs people, and its treatment is the column treated.")
         weeks = self.weeks or 1
         person, week = np.divmod(np.arange(self.people * weeks), weeks)
         found = {"id": person + 1, "week": week + 1, "treated": self._treated(self.people, rng)[person]}
@@ -97,16 +93,12 @@ class Design:
         self, pilot: pd.DataFrame, subject: str | None, rng: np.random.Generator
     ) -> tuple[pd.DataFrame, np.ndarray]:
         if self.sites or self.days or self.change_week or self.covariates:
-            raise InputError(
-                "sites, days, change_week and covariates are for a stated model; a fit brings its own."
-            )
+            raise InputError("sites, days, change_week and covariates are for a stated model; a fit brings its own.")
         if self.allocation is not None and not self.treatment:
             raise InputError("With a fit, allocation needs treatment: the column that it assigns.")
         units = np.arange(len(pilot)) if subject is None else pd.factorize(columns.find(pilot, subject))[0]
         if self.weeks and self.weeks > np.bincount(units).max():
-            raise InputError(
-                f"weeks is {self.weeks}, but no subject of the fit has that many rows. State a model."
-            )
+            raise InputError(f"weeks is {self.weeks}, but no subject of the fit has that many rows. State a model.")
         rows = np.argsort(units, kind="stable")
         rows, person = resampled_rows(units, self.people, rng) if self.people else (rows, units[rows])
         kept = places_within(np.bincount(person)) < (self.weeks or np.inf)
@@ -142,9 +134,7 @@ def grid(settings: Mapping[str, Any]) -> list[tuple[dict[str, Any], Design]]:
     for name in settings:
         check_choice("A setting of design", name, [entry.name for entry in dataclasses.fields(Design)])
     varied = {
-        name: list(value)
-        for name, value in settings.items()
-        if isinstance(value, list | tuple | range | np.ndarray)
+        name: list(value) for name, value in settings.items() if isinstance(value, list | tuple | range | np.ndarray)
     }
     if not all(varied.values()):
         raise InputError("A list in design is empty.")

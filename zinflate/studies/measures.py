@@ -27,9 +27,7 @@ def by_term(readings: pd.DataFrame, replicates: int) -> dict[str, Any]:
     found |= _share("coverage", covered.sum(), error.count() if usable.lower.notna().any() else 0)
     rejected = ((usable.lower > 0) | (usable.upper < 0)).sum()
     tested = replicates if readings.testable.all() and usable.lower.notna().any() else 0
-    found |= _share("power", rejected, tested) | _share(
-        "type_1_error", rejected, tested * (readings.truth == 0).all()
-    )
+    found |= _share("power", rejected, tested) | _share("type_1_error", rejected, tested * (readings.truth == 0).all())
     found |= _share("failed", replicates - len(usable), replicates)
     return found | {"mean_se": usable.se.mean(), "empirical_se": error.fillna(usable.estimate).std()}
 
@@ -37,16 +35,14 @@ def by_term(readings: pd.DataFrame, replicates: int) -> dict[str, Any]:
 def term_table(fits: pd.DataFrame, readings: pd.DataFrame, replicates: int) -> pd.DataFrame:
     keys = ["scenario", "model", "part", "term"]
     rows = [
-        dict(zip(keys, key, strict=True)) | by_term(own, replicates)
-        for key, own in readings.groupby(keys, sort=False)
+        dict(zip(keys, key, strict=True)) | by_term(own, replicates) for key, own in readings.groupby(keys, sort=False)
     ]
     present = {(row["scenario"], row["model"]) for row in rows}
     # A candidate that never converged has no terms, and must still be seen.
     for scenario, model in fits[["scenario", "model"]].drop_duplicates().itertuples(index=False):
         if (scenario, model) not in present:
             rows.append(
-                {"scenario": scenario, "model": model, "part": "", "term": ""}
-                | by_term(readings[:0], replicates)
+                {"scenario": scenario, "model": model, "part": "", "term": ""} | by_term(readings[:0], replicates)
             )
     return pd.DataFrame(rows)
 

@@ -70,16 +70,15 @@ class Power(Result):
 
     def _report_blocks(self) -> list[Block]:
         methods = (
-            f"At each size we simulated and fitted {self.study.replicates:,} trials from seed {self.study.seed}, and counted "
+            f"At each size we simulated and fitted {self.study.replicates:,} trials from seed {self.study.seed}, "
+            "and counted "
             "those whose 95% interval excludes 0; a failed fit counts as no rejection. The sample size is read from "
             "a straight line through the probit of power against the square root of the size."
         )
         return [Heading("Methods"), methods, Plot(self.plot(), "Power, with 95% Monte Carlo intervals.")]
 
     def _as_dict(self) -> dict[str, Any]:
-        found = {
-            name: getattr(self, name) for name in ("converged", "quantity", "target", "people", "limits")
-        }
+        found = {name: getattr(self, name) for name in ("converged", "quantity", "target", "people", "limits")}
         return found | {"table": self.table.to_dict("records")}
 
 
@@ -114,15 +113,9 @@ def power(
             "replicates": _PILOT_REPLICATES,
         }
         pilot = _curve(study(truth, design=design | {"people": [_PILOT_PEOPLE]}, **quick), term).iloc[0]
-        needed = (
-            _PILOT_PEOPLE * ((_Z + ndtri(target)) * pilot.mean_se / pilot.truth) ** 2
-            if pilot.truth
-            else np.inf
-        )
+        needed = _PILOT_PEOPLE * ((_Z + ndtri(target)) * pilot.mean_se / pilot.truth) ** 2 if pilot.truth else np.inf
         if not needed < MOST_PEOPLE:
-            raise InputError(
-                f"The true value is {pilot.truth:.2g}, too small to detect with {MOST_PEOPLE:,} people."
-            )
+            raise InputError(f"The true value is {pilot.truth:.2g}, too small to detect with {MOST_PEOPLE:,} people.")
         sizes = sorted({math.ceil(max(needed, 12) * share) for share in _SPAN})
     found = study(
         truth,
@@ -144,13 +137,9 @@ def _curve(found: Study, term: str | None) -> pd.DataFrame:
     curve = table[labels == term] if term else table[table.part == "effect"]
     if curve.empty:
         failure = found.models.usual_failure.max()
-        raise InputError(
-            f"No fit estimated '{term or 'the effect'}'.{suggestion(term, labels)} {failure}".strip()
-        )
+        raise InputError(f"No fit estimated '{term or 'the effect'}'.{suggestion(term, labels)} {failure}".strip())
     if curve.people.duplicated().any():
-        raise InputError(
-            "power takes one truth, one candidate, one contrast, and no list in design but people."
-        )
+        raise InputError("power takes one truth, one candidate, one contrast, and no list in design but people.")
     return curve
 
 

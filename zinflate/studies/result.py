@@ -59,11 +59,7 @@ class Study(Result):
             for scenario, (panel, title) in enumerate(zip(axes, titles, strict=True)):
                 panel.axvline(ideal, color=GREY)
                 for index, model in enumerate(models):
-                    own = (
-                        table[(table.scenario == scenario) & (table.model == model)]
-                        .set_index("name")
-                        .reindex(names)
-                    )
+                    own = table[(table.scenario == scenario) & (table.model == model)].set_index("name").reindex(names)
                     heights = np.arange(len(names)) + 0.7 * ((index + 0.5) / len(models) - 0.5)
                     style = point_style(index)
                     panel.errorbar(own[kind], heights, xerr=1.96 * own[f"{kind}_mcse"], label=model, **style)
@@ -73,14 +69,10 @@ class Study(Result):
         return figure
 
     def _title(self) -> str:
-        return (
-            f"Simulation study of {self.replicates:,} replicates{'' if self.converged else ': NOT CONVERGED'}"
-        )
+        return f"Simulation study of {self.replicates:,} replicates{'' if self.converged else ': NOT CONVERGED'}"
 
     def _summary_blocks(self) -> list[Block]:
-        blocks: list[Block] = (
-            [] if self.converged else [Note("Some model failed in every replicate of a scenario.")]
-        )
+        blocks: list[Block] = [] if self.converged else [Note("Some model failed in every replicate of a scenario.")]
         blocks.append("Monte Carlo errors are in brackets. Where the truth is 0, power is the type I error.")
         for scenario, title in enumerate(self.scenarios):
             models, terms = (
@@ -102,14 +94,14 @@ class Study(Result):
 
     def _report_blocks(self) -> list[Block]:
         methods = (
-            f"We simulated {self.replicates:,} data sets for each scenario from seed {self.seed}, and fitted each candidate "
+            f"We simulated {self.replicates:,} data sets for each scenario from seed {self.seed}, "
+            "and fitted each candidate "
             "to each. Bias, RMSE and the coverage of 95% intervals are over the fits that gave an estimate. Power is "
             "the share of all replicates whose interval excludes 0, so a failed fit counts against it. The model "
             "selected in a replicate is the one with the best information criterion."
         )
         plots = [
-            Plot(self.plot(kind), f"{label}, with 95% Monte Carlo intervals.")
-            for kind, (label, _) in MEASURES.items()
+            Plot(self.plot(kind), f"{label}, with 95% Monte Carlo intervals.") for kind, (label, _) in MEASURES.items()
         ]
         return [Heading("Methods"), methods, *plots]
 
@@ -131,6 +123,4 @@ def _with_errors(table: pd.DataFrame, keys: list[str], measures: list[str]) -> p
     def written(value: float, error: float) -> str:
         return ABSENT if np.isnan(value) else f"{number(value)} ({number(error)})" if value else "0"
 
-    return table[keys].assign(
-        **{name: list(map(written, table[name], table[f"{name}_mcse"])) for name in measures}
-    )
+    return table[keys].assign(**{name: list(map(written, table[name], table[f"{name}_mcse"])) for name in measures})

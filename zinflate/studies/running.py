@@ -89,9 +89,7 @@ def _submitted(executor: Executor, jobs: Iterable[tuple[Scenario, list[int], str
         }:
             ended, pending = wait(pending, return_when=FIRST_COMPLETED)
             # What succeeded is kept before any error is raised.
-            yield from (
-                future.result() for future in sorted(ended, key=lambda future: future.exception() is not None)
-            )
+            yield from (future.result() for future in sorted(ended, key=lambda future: future.exception() is not None))
     finally:
         for future in pending:
             future.cancel()

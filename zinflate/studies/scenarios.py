@@ -39,11 +39,7 @@ class Scenario:
     def digest(self) -> str:
         """Depends on the truth and the design, and not on the scenario's place in the study."""
         pilot = self.truth.pilot
-        rows = (
-            None
-            if pilot is None
-            else hashlib.sha256(pd.util.hash_pandas_object(pilot).to_numpy()).hexdigest()
-        )
+        rows = None if pilot is None else hashlib.sha256(pd.util.hash_pandas_object(pilot).to_numpy()).hexdigest()
         return hashlib.sha256(
             json.dumps([self.truth.identity(), vars(self.design), rows], default=str).encode()
         ).hexdigest()
@@ -61,9 +57,7 @@ def run_batch(scenario: Scenario, numbers: Sequence[int], kind: str) -> tuple[pd
     with device.using(kind):
         frames = device.side_by_side(scenario.replicate, numbers)
         for model, candidate in scenario.candidates.items():
-            for number, trial in zip(
-                numbers, scenario.truth.fit_all(candidate, frames, scenario.effect), strict=True
-            ):
+            for number, trial in zip(numbers, scenario.truth.fit_all(candidate, frames, scenario.effect), strict=True):
                 # Row numbers and values would make every message differ.
                 failure = re.sub(r"\d[\d,]*", "N", trial.failure)
                 fits.append((scenario.number, number, model, trial.criterion, failure, trial.flagged))
@@ -85,17 +79,13 @@ def scenarios(
     if candidates is not None and not (
         isinstance(candidates, Mapping) and all(isinstance(c, Mapping) for c in candidates.values())
     ):
-        raise InputError(
-            'candidates must map names to changed arguments, such as {"inflated": {"zero": "inflated"}}.'
-        )
+        raise InputError('candidates must map names to changed arguments, such as {"inflated": {"zero": "inflated"}}.')
     found: list[Scenario] = []
     for name, given in truths.items() if several else [(None, truths)]:
         for varied, own in grid(design):
             truth = _truth(given, own)
             labels = ({"true_model": name} if several else {}) | varied
-            found.append(
-                Scenario(len(found), labels, truth, own, dict(candidates or {truth.name: {}}), effect, seed)
-            )
+            found.append(Scenario(len(found), labels, truth, own, dict(candidates or {truth.name: {}}), effect, seed))
             for candidate in found[-1].candidates.values():
                 truth.check(candidate, effect)
             own.rows(truth.pilot, truth.subject, np.random.default_rng(0))
@@ -109,9 +99,7 @@ def _truth(given: Any, design: Design) -> Truth:
     fit, engine = stated.pop("fit", None), stated.pop("engine", "regression")
     fit = storage.load(fit) if isinstance(fit, str | os.PathLike) else fit
     if fit is not None:
-        engine = next(
-            (name for name in ENGINES if f".engines.{name}." in type(fit).__module__), type(fit).__name__
-        )
+        engine = next((name for name in ENGINES if f".engines.{name}." in type(fit).__module__), type(fit).__name__)
     check_choice("The truth's engine", engine, ENGINES)
     if not isinstance(stated.get("parameters", {}), Mapping):
         raise InputError("parameters must map each part to its terms' values.")

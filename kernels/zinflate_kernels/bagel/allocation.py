@@ -30,9 +30,7 @@ def _suggested(data: Data, scores: Scores, coefficients: Array, members: Array, 
     root = gaussian.factor(design.T @ design + jnp.eye(design.shape[1]))
     white = design @ jax.scipy.linalg.solve_triangular(root, jnp.eye(len(root)), lower=True).T
     pulls = jax.lax.map(
-        lambda item: jax.ops.segment_sum(
-            white * item[:, None], data.person, len(members), indices_are_sorted=True
-        ),
+        lambda item: jax.ops.segment_sum(white * item[:, None], data.person, len(members), indices_are_sorted=True),
         residual,
     )
     own = jnp.sum(pulls**2, axis=(0, 2))

@@ -65,9 +65,7 @@ def propose(
 
         def newton(step: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
             mode, root, weights, edges, log_ratio = carry
-            edges, log_ratio = jax.lax.cond(
-                step == FULL_STEPS, choose_edges, lambda *_: (edges, log_ratio), mode, root
-            )
+            edges, log_ratio = jax.lax.cond(step == FULL_STEPS, choose_edges, lambda *_: (edges, log_ratio), mode, root)
             mean, live = data.design @ mode, data.live(edges)
             cell = normal.interval((scores.lower[item] - mean) / SD, (scores.upper[item] - mean) / SD)
             weights = used * jnp.maximum(cell.information / SD**2, DECAY * weights)

@@ -20,9 +20,7 @@ def drugs_at_once(data: Data) -> int:
     return min(data.drugs, max(1, (MAX_COLUMNS - data.covariates) // data.width))
 
 
-def update(
-    data: Data, item: Item, fit: Fit, shares: Array, noise: Array, priority: Array
-) -> tuple[Fit, Array]:
+def update(data: Data, item: Item, fit: Fit, shares: Array, noise: Array, priority: Array) -> tuple[Fit, Array]:
     """The fit and the latent scores (N,), less the other items' pull.
 
     `shares` (N,) and `priority` (H, D) are uniform; `noise` is standard normal, (H, columns updated).
@@ -43,9 +41,7 @@ def update(
         coefficients, mean, latent = carry
         cell = item.cell(mean)
         residual = cell.quantile(jnp.where(index == 0, shares, 1 - cell.share((latent - mean) / item.sd)))
-        slope = (
-            slots.totals(data.design, residual / item.sd, item.slot, count) - item.precision * coefficients
-        )
+        slope = slots.totals(data.design, residual / item.sd, item.slot, count) - item.precision * coefficients
         centre = gaussian.solve(root, jnp.where(live, slope[rows, columns], 0.0))
         # The last sweep draws afresh: reflections alone would never change the distance from the centre.
         change = gaussian.solve(root, centre + jnp.where(index == SWEEPS - 1, noise, centre), transpose=True)

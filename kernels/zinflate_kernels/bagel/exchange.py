@@ -43,17 +43,13 @@ def update(key: Array, state: State, data: Data, scores: Scores, log_likelihood:
         edges, coefficients, log_ratios = jax.lax.map(fit, (keys[:4], groups, jnp.tile(pair, 2), fresh))
         edges, coefficients = edges[2:].swapaxes(0, 1), coefficients[2:].swapaxes(0, 1)
         fits = jnp.concatenate([log_likelihood[pair], scores.log_likelihood(data, coefficients)])
-        terms = (
-            log_ratios + jnp.where(groups, fits, 0.0).sum(axis=1) + gammaln(groups.sum(axis=1, dtype=float))
-        )
+        terms = log_ratios + jnp.where(groups, fits, 0.0).sum(axis=1) + gammaln(groups.sum(axis=1, dtype=float))
         accepted = after.any(axis=1).all() & (jnp.log(accept) < jnp.where(fresh, terms, -terms).sum())
         labels = jnp.where(after[0], pair[0], jnp.where(after[1], pair[1], state.labels))
         return state._replace(
             labels=jnp.where(accepted, labels, state.labels),
             edges=jnp.where(accepted, state.edges.at[:, pair].set(edges), state.edges),
-            coefficients=jnp.where(
-                accepted, state.coefficients.at[:, pair].set(coefficients), state.coefficients
-            ),
+            coefficients=jnp.where(accepted, state.coefficients.at[:, pair].set(coefficients), state.coefficients),
         )
 
     return jax.lax.cond((occupied.sum() > 1) & is_trait.any(), attempt, lambda: state)

@@ -16,9 +16,7 @@ def to_shares(lower: Array, upper: Array, residual: Array, root: Array) -> Array
     """The shares (Q, N) of residuals within their bounds. `root` is the noise's Cholesky factor."""
     standard = jax.scipy.linalg.solve_triangular(root, jnp.eye(len(root)), lower=True) @ residual
     scale = jnp.diagonal(root)[:, None]
-    return interval(standard + (lower - residual) / scale, standard + (upper - residual) / scale).share(
-        standard
-    )
+    return interval(standard + (lower - residual) / scale, standard + (upper - residual) / scale).share(standard)
 
 
 def from_shares(lower: Array, upper: Array, shares: Array, root: Array) -> tuple[Array, Array]:

@@ -30,15 +30,9 @@ LIGHTNESS = 3.0
 def _log_prior(data: Data, loadings: Array, log_gaps: Array, log_variances: Array) -> Array:
     prior, log_length = data.prior, jnp.log(jnp.sum(loadings**2, axis=1)) / 2
     lengths = -jnp.sum((log_length / LENGTH_SD) ** 2 / 2 + loadings.shape[1] * log_length)
-    variances = -jnp.sum(
-        prior.variance_shape * log_variances + prior.variance_scale * jnp.exp(-log_variances)
-    )
+    variances = -jnp.sum(prior.variance_shape * log_variances + prior.variance_scale * jnp.exp(-log_variances))
     if data.continuous:
-        return (
-            lengths
-            + variances
-            + jnp.sum(2 * prior.noise[0] * log_gaps - prior.noise[1] * jnp.exp(2 * log_gaps))
-        )
+        return lengths + variances + jnp.sum(2 * prior.noise[0] * log_gaps - prior.noise[1] * jnp.exp(2 * log_gaps))
     return lengths + variances - jnp.sum((log_gaps / prior.gap_sd) ** 2) / 2
 
 
@@ -79,9 +73,7 @@ def update(key: Array, state: State, data: Data, mean: Array, gain: Array) -> tu
     bends = slots.means(data.design, state.coefficients * (data.group == SPLINE), state.labels[data.person])
     position, unravel = ravel_pytree((factors, state.loadings, state.log_gaps, jnp.zeros(2)))
 
-    live = (
-        data.live(state.edges) & (slots.sizes(state.labels, data.present, state.edges.shape[1]) > 0)[:, None]
-    )
+    live = data.live(state.edges) & (slots.sizes(state.labels, data.present, state.edges.shape[1]) > 0)[:, None]
     counts, squares = (
         live.sum(axis=(1, 2)),
         (live * state.coefficients**2).sum(axis=1) @ (1 / state.variances[data.group]),
@@ -106,9 +98,7 @@ def update(key: Array, state: State, data: Data, mean: Array, gain: Array) -> tu
 
     log_step, information = state.tuning
     lightness = LIGHTNESS / information
-    inverse_mass = jnp.concatenate(
-        [jnp.ones(factors.size), lightness[:items].repeat(items + 1), lightness[items:]]
-    )
+    inverse_mass = jnp.concatenate([jnp.ones(factors.size), lightness[:items].repeat(items + 1), lightness[items:]])
     point = ParamInfo(position, *jax.value_and_grad(potential)(position))
     step_size = jnp.exp(log_step) * (0.85 + 0.3 * jitter[0])
     leapfrogs = jnp.minimum(jnp.ceil(TRAJECTORY * (0.5 + jitter[1]) / step_size), MAX_LEAPFROGS).astype(int)
@@ -121,9 +111,7 @@ def update(key: Array, state: State, data: Data, mean: Array, gain: Array) -> tu
     carried = jnp.exp(_carried(data, log_gaps - log_scales[0] - state.log_gaps))
 
     def tuned() -> Tuning:
-        current = _information(
-            data, log_gaps, carried * scales[0] * mean, carried * scales[SPLINE] * bends, cell
-        )
+        current = _information(data, log_gaps, carried * scales[0] * mean, carried * scales[SPLINE] * bends, cell)
         return Tuning(
             log_step + gain * (move.acceptance - TARGET_ACCEPTANCE),
             information + gain * (current - information),

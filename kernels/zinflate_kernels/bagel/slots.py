@@ -38,10 +38,7 @@ def gram(design: Array, weights: Array) -> Array:
 
     def add(index: Array, total: Array) -> Array:
         rows = jax.lax.dynamic_slice_in_dim(chosen, index * chunk, chunk)
-        part = (
-            design.at[rows].get(mode="clip")
-            * jnp.sqrt(weights.at[rows].get(mode="fill", fill_value=0.0))[:, None]
-        )
+        part = design.at[rows].get(mode="clip") * jnp.sqrt(weights.at[rows].get(mode="fill", fill_value=0.0))[:, None]
         return total + part.T @ part
 
     chunks = (jnp.count_nonzero(weights) + chunk - 1) // chunk

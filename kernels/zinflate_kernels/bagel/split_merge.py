@@ -31,9 +31,7 @@ def update(key: Array, state: State, data: Data, scores: Scores, log_likelihood:
     kind, cluster_share, host_share, anchor_share, division, accept = uniforms(keys[0], *[()] * 6)
     occupied = slots.sizes(state.labels, data.present, count) > 0
     in_order = turn % 2, (turn // 2 % occupied.sum() + 0.5) / occupied.sum(), 0.0
-    kind, cluster_share, division = jnp.where(
-        turn < 0, jnp.array([kind, cluster_share, division]), jnp.array(in_order)
-    )
+    kind, cluster_share, division = jnp.where(turn < 0, jnp.array([kind, cluster_share, division]), jnp.array(in_order))
     split, chosen = kind < 0.5, choose(occupied, cluster_share)
     in_chosen = data.present & (state.labels == chosen)
     guest = jnp.where(split, jnp.argmin(occupied), chosen)
@@ -46,9 +44,7 @@ def update(key: Array, state: State, data: Data, scores: Scores, log_likelihood:
         guests, log_allocation = allocation.propose(
             keys[1], division, data, scores, kept, members, anchor, in_chosen, split
         )
-        edges, coefficients, log_ratio = approximation.propose(
-            keys[2], state, data, scores, kept, guests, guest, split
-        )
+        edges, coefficients, log_ratio = approximation.propose(keys[2], state, data, scores, kept, guests, guest, split)
         gain = jnp.where(
             guests, scores.log_likelihood(data, coefficients[:, None])[0] - log_likelihood[host], 0.0
         ).sum()
@@ -56,12 +52,7 @@ def update(key: Array, state: State, data: Data, scores: Scores, log_likelihood:
         log_gammas = gammaln(jnp.stack([together - leaving, leaving, together]).astype(float))
         log_partition = jnp.log(data.prior.concentration) + log_gammas[0] + log_gammas[1] - log_gammas[2]
         # The chance that a merge picks this guest, host and anchor, over the chance that a split does.
-        picks = (
-            _host_chances(log_likelihood, guests, others)[host]
-            * clusters
-            * together
-            / ((clusters + 1) * leaving)
-        )
+        picks = _host_chances(log_likelihood, guests, others)[host] * clusters * together / ((clusters + 1) * leaving)
         log_split = gain + log_ratio + log_partition + jnp.log(picks) - log_allocation
         accepted = (leaving < together) & (jnp.log(accept) < jnp.where(split, log_split, -log_split))
         filled = accepted & split & (jnp.arange(count) == guest)[:, None]

@@ -73,9 +73,7 @@ def _move_people(
     return state._replace(latent=mean + residual), mean
 
 
-def step(
-    key: Array, state: State, inputs: tuple[Data, Schedule], iteration: Array
-) -> tuple[State, dict[str, Array]]:
+def step(key: Array, state: State, inputs: tuple[Data, Schedule], iteration: Array) -> tuple[State, dict[str, Array]]:
     data, schedule = inputs
     keys, warm = jax.random.split(key, 4), iteration / jnp.maximum(schedule.warmup, 1)
     period = schedule.periods[jnp.where(iteration < schedule.warmup, iteration >= SEARCH, 2)]

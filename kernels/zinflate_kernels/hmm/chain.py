@@ -105,9 +105,7 @@ def _backward(forward: _Forward, order: int) -> Array:
     """P(later emissions | history at t) over P(later emissions | emissions up to t)."""
 
     def step(after: Array, t: Array) -> tuple[Array, Array]:
-        return total(forward.transition[t] * (forward.emission[t] * after)[None], order) / forward.scale[
-            t
-        ], after
+        return total(forward.transition[t] * (forward.emission[t] * after)[None], order) / forward.scale[t], after
 
     return lax.scan(step, jnp.ones_like(forward.joint[0]), jnp.arange(len(forward.joint)), reverse=True)[1]
 
@@ -158,9 +156,7 @@ def beliefs(chain: Chain) -> Beliefs:
     predicted = jnp.concatenate([first[None], moved])
     without_emission = total(predicted * _backward(forward, order) / scale, 1, order - 1)
     log_smoothed = log(without_emission) + chain.emission - _largest(chain.emission, 1)
-    return Beliefs(
-        total(predicted, 1, order - 1), total(filtered, 1, order - 1), jnp.exp(log_smoothed), log_smoothed
-    )
+    return Beliefs(total(predicted, 1, order - 1), total(filtered, 1, order - 1), jnp.exp(log_smoothed), log_smoothed)
 
 
 def viterbi(chain: Chain, length: Array) -> tuple[Array, Array]:
@@ -183,9 +179,7 @@ def viterbi(chain: Chain, length: Array) -> tuple[Array, Array]:
 def sample_path(key: Array, chain: Chain) -> Array:
     """One path (T, ...) of each chain, given all its emissions."""
     order = chain.order
-    return _trace_back(
-        log(_forward(chain).joint), jax.nn.log_softmax(chain.transition, order + 1), order, key
-    )
+    return _trace_back(log(_forward(chain).joint), jax.nn.log_softmax(chain.transition, order + 1), order, key)
 
 
 def _trace_back(scores: Array, transition: Array, order: int, key: Array | None) -> Array:
@@ -195,9 +189,7 @@ def _trace_back(scores: Array, transition: Array, order: int, key: Array | None)
     if key is not None:
         noise = jax.random.gumbel(key, noise.shape)
     # The score of each oldest state at t - 1 (axis 1) for each history at t (axis 2, flattened).
-    options = (jnp.expand_dims(scores[:-1], order + 1) + transition[1:]).reshape(
-        -1, states, states**order, *batch
-    )
+    options = (jnp.expand_dims(scores[:-1], order + 1) + transition[1:]).reshape(-1, states, states**order, *batch)
 
     def step(history: Array, at: tuple[Array, Array]) -> tuple[Array, Array]:
         oldest = (jnp.take_along_axis(at[0], history[None, None], 1)[:, 0] + at[1]).argmax(0)

@@ -76,17 +76,13 @@ def log_integrand(model: Model, values: Array, panel: Panel, sites: Sites, nodes
     return model.logliks(values, panel, scores) + model.effect_log_density(scores) + log(volume)
 
 
-def _over_blocks(
-    model: Model, panel: Panel, rule: Rule, each: Callable[..., Any], height: int
-) -> tuple[Array, Array]:
+def _over_blocks(model: Model, panel: Panel, rule: Rule, each: Callable[..., Any], height: int) -> tuple[Array, Array]:
     """(R,) and (height, R) from `each(terms, width)` of each block; `terms(values)` are its log terms."""
     capacity = len(rule.subject)
     width = block_rows(len(panel.counts), len(rule.log_weight), capacity)
 
     def fetch(block: Array | int) -> tuple[Panel, Sites, Array, Array]:
-        subject, nodes, log_weight = (
-            lax.dynamic_slice_in_dim(part, block * width, width, -1) for part in rule[:3]
-        )
+        subject, nodes, log_weight = (lax.dynamic_slice_in_dim(part, block * width, width, -1) for part in rule[:3])
         sites = Sites(*(jnp.take(part, subject, -1, mode="clip") for part in rule.sites))
         return panel.take(subject), sites, nodes, log_weight
 

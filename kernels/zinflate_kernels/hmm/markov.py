@@ -115,9 +115,7 @@ class HiddenMarkov(Model):
     def chain(self, parts: dict[str, Array], panel: Panel, emission: Array) -> Chain:
         if self.emission_lag:
             # Each emission moves back to the time of its state; the first state emits twice.
-            emission = jnp.concatenate(
-                [emission[:1] + emission[1:2], emission[2:], jnp.zeros_like(emission[:1])]
-            )
+            emission = jnp.concatenate([emission[:1] + emission[1:2], emission[2:], jnp.zeros_like(emission[:1])])
         return Chain(*self.moves(parts, panel), emission)
 
     def logliks(self, values: Array, panel: Panel, scores: Array) -> Array:

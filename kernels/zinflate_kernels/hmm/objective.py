@@ -70,9 +70,7 @@ def _corrected(information: Array, secant: tuple[Array, Array]) -> tuple[Array, 
     return jnp.where(usable, information + update, information), None
 
 
-def climb(
-    model: Model, problem: Problem, start: Array, free: Array, tolerance: float, max_evaluations: int
-) -> Maximum:
+def climb(model: Model, problem: Problem, start: Array, free: Array, tolerance: float, max_evaluations: int) -> Maximum:
     """Maximise from `start`. The Hessian returned is an approximation; the gradient is exact."""
 
     # Few subjects' scores cannot span the parameters, so a typical curvature stands in for their product.
@@ -92,9 +90,7 @@ def climb(
         steps = jnp.concatenate([past.steps[1:], (position - past.position)[None]])
         changes = jnp.concatenate([past.changes[1:], jnp.where(free, past.gradient - gradient, 0.0)[None]])
         information = lax.scan(_corrected, information, (steps, changes))[0]
-        return Expansion(loglik + log_prior, gradient, -information), _Secants(
-            position, gradient, steps, changes
-        )
+        return Expansion(loglik + log_prior, gradient, -information), _Secants(position, gradient, steps, changes)
 
     none = jnp.zeros((_SECANTS, len(start)))
     return maximise(expand, start, free, tolerance, max_evaluations, _Secants(start, none[0], none, none))
@@ -135,16 +131,12 @@ class JointDensity:
         panel, nodes = problem.panel, position[self.model.size :].reshape(2, 1, -1)
 
         def given(values: Array, candidate: Array) -> Array:
-            return log_integrand(
-                self.model, values[:, None], panel.at(candidate), problem.rule.sites, nodes
-            ).sum()
+            return log_integrand(self.model, values[:, None], panel.at(candidate), problem.rule.sites, nodes).sum()
 
         def loglik(values: Array) -> Array:
             if panel.candidates == 1:
                 return given(values, jnp.array(0))
-            return logsumexp(
-                jax.vmap(given, (None, 0))(values, jnp.arange(panel.candidates)) + problem.log_weights
-            )
+            return logsumexp(jax.vmap(given, (None, 0))(values, jnp.arange(panel.candidates)) + problem.log_weights)
 
         return with_prior(self.model, position, problem, loglik)
 

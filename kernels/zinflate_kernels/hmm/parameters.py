@@ -100,8 +100,7 @@ class Model(ABC):
         """The groups of `values` (P, ...), each shaped (*group, ...). Takes NumPy arrays too."""
         groups = self.groups
         return {
-            name: values[place].reshape((*groups[name].shape, *values.shape[1:]))
-            for name, place in self.places.items()
+            name: values[place].reshape((*groups[name].shape, *values.shape[1:])) for name, place in self.places.items()
         }
 
     def constrain(self, free: Array) -> Array:
@@ -139,9 +138,7 @@ class Model(ABC):
         location = level + (panel.mean.predictor(parts["mean"]) + panel.offset)[:, None, None]
         predictors = {"mean": jnp.minimum(location, LARGEST_LOCATION)}
         if "zero" in parts:
-            predictors["zero"] = (
-                panel.zero.predictor(parts["zero"])[:, None, None] + parts["zero_intercept"][:, None]
-            )
+            predictors["zero"] = panel.zero.predictor(parts["zero"])[:, None, None] + parts["zero_intercept"][:, None]
         if "dispersion" in parts:
             predictors["dispersion"] = parts["dispersion"]
         return predictors

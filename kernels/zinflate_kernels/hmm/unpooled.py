@@ -57,9 +57,7 @@ class UnpooledStep:
     def start(self, position: Array, subjects: int) -> State:
         return State(self._hamiltonian.start(position), jnp.full((2, 1, subjects), _EVERYDAY))
 
-    def __call__(
-        self, key: Array, state: State, problem: Problem, iteration: Array
-    ) -> tuple[State, dict[str, Array]]:
+    def __call__(self, key: Array, state: State, problem: Problem, iteration: Array) -> tuple[State, dict[str, Array]]:
         jump_key, move_key = jax.random.split(key)
         point = state.chain.point
         scores = self._jump(jump_key, self.model.constrain(problem.free(point.z)), problem, state.scores)
@@ -81,11 +79,9 @@ class UnpooledStep:
         width = 0.3 * jax.random.uniform(keys[4], scores.shape) ** 2
         nearby = scores + width * (jax.random.normal(keys[5], scores.shape) + noise)
         options = jnp.concatenate([scores, jnp.where(local, nearby, afresh)], 1)
-        proposed = jnp.logaddexp(
-            gumbel_r.logpdf(options, _TAIL), norm.logpdf(options, _EVERYDAY, _EVERYDAY_SD)
+        proposed = jnp.logaddexp(gumbel_r.logpdf(options, _TAIL), norm.logpdf(options, _EVERYDAY, _EVERYDAY_SD))
+        log_weights = self.model.logliks(values[:, None], problem.panel, options) + self.model.effect_log_density(
+            options
         )
-        log_weights = self.model.logliks(
-            values[:, None], problem.panel, options
-        ) + self.model.effect_log_density(options)
         chosen = jax.random.categorical(keys[6], log_weights - jnp.where(local, 0.0, proposed).sum(0), 0)
         return jnp.take_along_axis(options, chosen[None, None], 1)

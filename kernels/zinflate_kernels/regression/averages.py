@@ -32,9 +32,7 @@ def quantity(distribution: Distribution, name: str, y: Array, trials: Array, pre
     if name in ("p_zero", "probability"):
         y = jnp.zeros_like(y) if name == "p_zero" else y
         possible = y <= trials if distribution.bounded else True
-        return jnp.where(
-            possible, jnp.exp(distribution.logpmf(jnp.where(possible, y, 0.0), trials, predictors)), 0.0
-        )
+        return jnp.where(possible, jnp.exp(distribution.logpmf(jnp.where(possible, y, 0.0), trials, predictors)), 0.0)
     if name == "logpmf":
         return distribution.logpmf(y, trials, predictors)
     if name == "count_mean":
@@ -42,9 +40,7 @@ def quantity(distribution: Distribution, name: str, y: Array, trials: Array, pre
     return distribution.class_shares(trials, predictors)[name]
 
 
-def average(
-    distribution: Distribution, names: tuple[str, ...], slopes: bool, rule: Rule, cases: Cases
-) -> Array:
+def average(distribution: Distribution, names: tuple[str, ...], slopes: bool, rule: Rule, cases: Cases) -> Array:
     """Each quantity's average, as (names, 1, rows). With `slopes` the middle axis goes on with its
     derivatives by each entry of `centre` and then of `spread`."""
     parts, axes, rows = cases.spread.shape
@@ -56,9 +52,7 @@ def average(
 
     def term(tile: Array) -> Array:
         weights, z = tile[0, :, None], tile[1:, :, None]
-        predictors = cases.centre[:, None] + sum(
-            cases.spread[:, axis, None] * z[axis] for axis in range(axes)
-        )
+        predictors = cases.centre[:, None] + sum(cases.spread[:, axis, None] * z[axis] for axis in range(axes))
         found = [quantities(predictors)]
         if slopes:
             linear = jax.linearize(quantities, predictors)[1]

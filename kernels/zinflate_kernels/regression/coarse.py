@@ -55,9 +55,7 @@ def climb(layout: Layout, capacity: Capacity, data: Nested, task: Task) -> Maxim
     def block_parameters(point: Array) -> Array:
         return jnp.concatenate([point[:fine], effects(point[fine:size], point[size:])])
 
-    def joint(
-        rungs: Array, point: Array, memory: tuple[Array, Subjects]
-    ) -> tuple[Expansion, tuple[Array, Subjects]]:
+    def joint(rungs: Array, point: Array, memory: tuple[Array, Subjects]) -> tuple[Expansion, tuple[Array, Subjects]]:
         """The log integrand over (position, coarse scores). It remembers the information on the coarse effects."""
         subjects = memory[1]
         centre = block_parameters(point)
@@ -68,9 +66,7 @@ def climb(layout: Layout, capacity: Capacity, data: Nested, task: Task) -> Maxim
         def quadratic(near: Array) -> Array:
             change = block_parameters(near) - centre
             return (
-                blocks.value
-                + change @ (blocks.gradient + blocks.hessian @ change / 2)
-                - near[size:] @ near[size:] / 2
+                blocks.value + change @ (blocks.gradient + blocks.hessian @ change / 2) - near[size:] @ near[size:] / 2
             )
 
         expansion = Expansion(*jax.value_and_grad(quadratic)(point), jax.hessian(quadratic)(point))
@@ -111,7 +107,10 @@ def climb(layout: Layout, capacity: Capacity, data: Nested, task: Task) -> Maxim
         tilt = (heights[1 + task.free.cumsum()] - heights[1]) / _DIFFERENCE - _DIFFERENCE / 2 * jnp.diag(bend)
         tilt = jnp.where(task.free & tilted, tilt, 0.0)
         gradient = jnp.where(task.free & ~rough, gradient @ slopes - tilt, 0.0)
-        return Expansion(value - heights[0], gradient, slopes.T @ hessian @ slopes - bend), (base, tilt)
+        return Expansion(value - jnp.where(rough, 0.0, heights[0]), gradient, slopes.T @ hessian @ slopes - bend), (
+            base,
+            tilt,
+        )
 
     blank = Expansion(jnp.zeros(()), jnp.zeros(size + count), -jnp.eye(size + count))
     memory = jnp.eye(count), stage.no_subjects(layout, capacity, data.tables, fine + count)

@@ -108,16 +108,12 @@ def evaluate(structure: Structure, rows: Rows, position: Array, at: Scores, leas
     scores = [*at.fine[:, rows.subject], *at.coarse[rows.coarse]]
     predictors = layout.predictors(segment, rows.strip, position, ())
     for part in parts:
-        predictors[part] += sum(
-            loading * score for loading, score in zip(loadings[part], scores, strict=True)
-        )
+        predictors[part] += sum(loading * score for loading, score in zip(loadings[part], scores, strict=True))
     taylor = row_loglik(segment, rows.strip, predictors, parts)
     loading = {part: jnp.stack(jnp.broadcast_arrays(rows.slopes[0], *loadings[part])[1:]) for part in parts}
     first: Any = sum(loading[part] * taylor.slope(part) for part in parts)
     second: Any = -sum(
-        loading[one][:, None] * loading[other] * taylor.curvature(one, other)
-        for one in parts
-        for other in parts
+        loading[one][:, None] * loading[other] * taylor.curvature(one, other) for one in parts for other in parts
     )
 
     def by_subject(values: Array) -> Array:
@@ -158,9 +154,7 @@ def _largest(step: Scores) -> Array:
     return jnp.maximum(jnp.abs(step.fine).max(), jnp.abs(step.coarse).max(initial=0.0))
 
 
-def find_modes(
-    structure: Structure, rows: Rows, position: Array, guess: Scores, tolerance: Array | float
-) -> Scores:
+def find_modes(structure: Structure, rows: Rows, position: Array, guess: Scores, tolerance: Array | float) -> Scores:
     """Newton's method with step halving, until no score moves by more than `tolerance`."""
 
     def advance(state: tuple[Scores, Array, Scores, Array]) -> tuple[Scores, Array, Scores, Array]:
@@ -190,9 +184,7 @@ def _loglik(position: Array, structure: Structure, rows: Rows, modes: Scores) ->
     modes = jax.tree.map(jnp.add, modes, newton_step(rows, lax.stop_gradient(near.curvature), near.gradient))
     values, _, (spread, _, schur_root) = evaluate(structure, rows, position, modes, 1e-6)
     by_subject = values + log(jnp.diagonal(spread).prod(-1))
-    return by_subject.sum() - modes.coarse @ modes.coarse / 2 - jnp.log(
-        jnp.diag(schur_root)
-    ).sum(), by_subject
+    return by_subject.sum() - modes.coarse @ modes.coarse / 2 - jnp.log(jnp.diag(schur_root)).sum(), by_subject
 
 
 def origin(structure: Structure, rows: Rows) -> Scores:
@@ -210,9 +202,7 @@ def climb(structure: Structure, rows: Rows, task: Task) -> Maximum:
             base, gradients, values = state
             shifted = position + _DIFFERENCE * (jnp.arange(size) == directions[turn])
             modes = find_modes(structure, rows, shifted, base, jnp.where(turn == 0, 1e-6, 1e-4))
-            (total, by_subject), gradient = jax.value_and_grad(_loglik, has_aux=True)(
-                shifted, structure, rows, modes
-            )
+            (total, by_subject), gradient = jax.value_and_grad(_loglik, has_aux=True)(shifted, structure, rows, modes)
             base = jax.tree.map(lambda new, old: jnp.where(turn == 0, new, old), modes, base)
             return (
                 base,
@@ -223,8 +213,7 @@ def climb(structure: Structure, rows: Rows, task: Task) -> Maximum:
         state = latent.modes, jnp.zeros((size + 1, size)), jnp.zeros((size + 1, subjects + 1))
         modes, gradients, values = lax.fori_loop(0, 1 + task.free.sum(), visit, state)
         hessian, scores = (
-            jnp.where(task.free[:, None], (x[:-1] - x[-1]) / _DIFFERENCE, 0.0)
-            for x in (gradients, values[:, :-1])
+            jnp.where(task.free[:, None], (x[:-1] - x[-1]) / _DIFFERENCE, 0.0) for x in (gradients, values[:, :-1])
         )
         expansion = Expansion(values[-1, -1], gradients[-1], (hessian + hessian.T) / 2)
         return expansion, Latent(modes, values[-1, :-1], scores @ scores.T)

@@ -75,9 +75,7 @@ class Layout:
         if d.zero != "hurdle" or not self.effects:
             return (self._segment(self.parts, d.log_kernel, None, 0),)
         classes = self._segment(d.class_parts, d.log_class, None, 0)
-        return classes, self._segment(
-            d.count_parts, d.log_count, d.is_counted, classes.slots[-1].parameters.stop
-        )
+        return classes, self._segment(d.count_parts, d.log_count, d.is_counted, classes.slots[-1].parameters.stop)
 
     @property
     def size(self) -> int:
@@ -103,18 +101,14 @@ class Layout:
         for segment in self.segments:
             for slot in segment.slots:
                 if slot.score is not None:
-                    rows = [
-                        j for j, c in segment.effects.items() if slot.channels.start <= c < slot.channels.stop
-                    ]
+                    rows = [j for j, c in segment.effects.items() if slot.channels.start <= c < slot.channels.stop]
                     positions[rows, slot.score] = range(slot.parameters.start, slot.parameters.stop)
         return positions
 
     def root(self, position: Array) -> Array:
         return jnp.where(self.root_positions >= 0, position[np.maximum(self.root_positions, 0)], 0.0)
 
-    def predictors(
-        self, segment: Segment, strip: Array, position: Array, effects: Sequence[Array]
-    ) -> dict[str, Array]:
+    def predictors(self, segment: Segment, strip: Array, position: Array, effects: Sequence[Array]) -> dict[str, Array]:
         """Each part's linear predictor on one strip. `effects[j]` is (..., lanes)."""
         found = {}
         for part in segment.parts:
@@ -123,9 +117,7 @@ class Layout:
             if len(coefficients) == 1:
                 found[part] = coefficients[0]
             else:
-                found[part] = (
-                    jnp.tensordot(coefficients, strip[slot.channels], 1) + strip[segment.offsets[part]]
-                )
+                found[part] = jnp.tensordot(coefficients, strip[slot.channels], 1) + strip[segment.offsets[part]]
         for j, channel in segment.effects.items():
             found[self.effects[j]] = found[self.effects[j]] + strip[channel] * effects[j][..., None, :]
         return found
@@ -141,9 +133,7 @@ class Layout:
             spans: list[tuple[int | None, int, int]] = [(None, channel, channel + width)]
             spans += [(k, effects[max(k, own[0])], stop) for k in range(own[-1] + 1 if own else 0)]
             for score, first, last in spans:
-                slots.append(
-                    Slot(part, score, slice(first, last), slice(parameter, parameter + last - first))
-                )
+                slots.append(Slot(part, score, slice(first, last), slice(parameter, parameter + last - first)))
                 parameter += last - first
             offsets[part], channel = stop, stop + 1
         return Segment(parts, log_kernel, holds, channel, offsets, effects, tuple(slots))
@@ -159,9 +149,7 @@ def row_loglik(segment: Segment, strip: Array, predictors: Predictors, by: Itera
     return segment.log_kernel(strip[Y], strip[TRIALS], variables(predictors, by)) * strip[WEIGHT]
 
 
-def weighted_cross_products(
-    segment: Segment, strip: Array, weights: Mapping[tuple[int, int], Array]
-) -> Array:
+def weighted_cross_products(segment: Segment, strip: Array, weights: Mapping[tuple[int, int], Array]) -> Array:
     """X'WX over one strip, where `weights[a, b]` (depth, lanes) joins the slots a <= b."""
     features = [strip[slot.channels].reshape(-1, strip[WEIGHT].size) for slot in segment.slots]
     size = sum(map(len, features))

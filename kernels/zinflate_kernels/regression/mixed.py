@@ -100,9 +100,7 @@ class Block:
         def tile_terms(index: Array) -> tuple[Array, Array]:
             z = self._nodes(integral.modes, integral.shapes, self.rungs, index).z
             weight = integral.weights[index] / integral.total
-            scores, curvatures = zip(
-                *(self._complete(s, z, weight) for s in self.layout.segments), strict=True
-            )
+            scores, curvatures = zip(*(self._complete(s, z, weight) for s in self.layout.segments), strict=True)
             stacked = jnp.concatenate([jnp.broadcast_to(s, (len(s), *weight.shape)) for s in scores])
             stacked = jnp.where(weight > 0, stacked, 0.0)
             weighted = stacked * weight
@@ -130,9 +128,7 @@ class Block:
             zip(*(jnp.where(owner == 0, field[:, 0], field[:, -1]) for field in shapes), strict=True),
         )
         rules = tiles.tile(self.layout, rungs, index)
-        x, jacobians = zip(
-            *(axis.place(*rule[:3]) for axis, rule in zip(axes, rules, strict=True)), strict=True
-        )
+        x, jacobians = zip(*(axis.place(*rule[:3]) for axis, rule in zip(axes, rules, strict=True)), strict=True)
         z = [mode.centre[j] + offset for j, offset in enumerate(lower_times(mode.spread, x))]
         factor = math.prod(jacobians) * mode.volume
         if len(modes) > 1:
@@ -183,18 +179,14 @@ class Block:
                     .reshape(1 + len(first + second), -1, lanes[-1])
                 )
 
-            totals = iter(
-                self._over_strips(segment, sums, jnp.zeros((1 + len(segment.effects) + len(pairs), *lanes)))
-            )
+            totals = iter(self._over_strips(segment, sums, jnp.zeros((1 + len(segment.effects) + len(pairs), *lanes))))
             value += next(totals)
             for j in segment.effects:
                 gradient[j] = next(totals)
             for j, k in pairs:
                 hessian[j][k] = hessian[k][j] = next(totals)
         half = [transposed_times(self.root, row) for row in hessian]
-        inner = jnp.stack(
-            [jnp.stack(transposed_times(self.root, column)) for column in zip(*half, strict=True)]
-        )
+        inner = jnp.stack([jnp.stack(transposed_times(self.root, column)) for column in zip(*half, strict=True)])
         return Curvature(
             value,
             jnp.stack(transposed_times(self.root, gradient)) - z,
@@ -208,16 +200,12 @@ class Block:
         factor = [1.0 if slot.score is None else z[slot.score] for slot in slots]
         pairs = [(a, b) for a in range(len(slots)) for b in range(a, len(slots))]
         joined = {
-            pair: [(a, b) for a, b in pairs if (slots[a].part, slots[b].part) == pair]
-            for pair in _part_pairs(segment)
+            pair: [(a, b) for a, b in pairs if (slots[a].part, slots[b].part) == pair] for pair in _part_pairs(segment)
         }
         moments = {
-            pair: jnp.stack([weight * factor[a] * factor[b] for a, b in among])
-            for pair, among in joined.items()
+            pair: jnp.stack([weight * factor[a] * factor[b] for a, b in among]) for pair, among in joined.items()
         }
-        channels = {
-            part: slice(segment.columns(part).channels.start, segment.offsets[part]) for part in segment.parts
-        }
+        channels = {part: slice(segment.columns(part).channels.start, segment.offsets[part]) for part in segment.parts}
 
         def terms(strip: Array) -> tuple[dict[str, Array], Array]:
             predictors = self.layout.predictors(segment, strip, self.position, effects)
@@ -225,13 +213,8 @@ class Block:
             averaged: dict[tuple[int, int], Array] = {}
             for pair, among in joined.items():
                 curvature = jnp.where(weight[..., None, :] > 0, rows.curvature(*pair), 0.0)
-                averaged |= dict(
-                    zip(among, (moments[pair][..., None, :] * curvature).sum((1, 2)), strict=True)
-                )
-            scores = {
-                part: _sum_depth(strip[span, None, None] * rows.slope(part))
-                for part, span in channels.items()
-            }
+                averaged |= dict(zip(among, (moments[pair][..., None, :] * curvature).sum((1, 2)), strict=True))
+            scores = {part: _sum_depth(strip[span, None, None] * rows.slope(part)) for part, span in channels.items()}
             return scores, weighted_cross_products(segment, strip, averaged)
 
         size = slots[-1].parameters.stop - slots[0].parameters.start
@@ -240,9 +223,7 @@ class Block:
         by_slot = []
         for slot, multiplier in zip(slots, factor, strict=True):
             first = channels[slot.part].start
-            by_slot.append(
-                scores[slot.part][slot.channels.start - first : slot.channels.stop - first] * multiplier
-            )
+            by_slot.append(scores[slot.part][slot.channels.start - first : slot.channels.stop - first] * multiplier)
         return jnp.concatenate(by_slot), hessian
 
 

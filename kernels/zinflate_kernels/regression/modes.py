@@ -37,13 +37,11 @@ class Mode(NamedTuple):
 
     @property
     def volume(self) -> Array:
-        return math.prod(self.spread[j, j] for j in range(len(self.spread)))
+        return jnp.asarray(math.prod(self.spread[j, j] for j in range(len(self.spread))))
 
     def distance(self, z: Sequence[Array] | Array) -> Array:
         """Squared, in units of the spread."""
-        scaled = lower_solve(
-            self.spread, [score - centre for score, centre in zip(z, self.centre, strict=True)]
-        )
+        scaled = lower_solve(self.spread, [score - centre for score, centre in zip(z, self.centre, strict=True)])
         return jnp.asarray(sum(entry * entry for entry in scaled))
 
 
@@ -81,9 +79,7 @@ def first_guesses(size: int, mixture: bool) -> np.ndarray:
     A mixture can explain a subject's zeros or ceilings by either class, and each explanation may be a
     mode of its own. So its search starts at both ends of every axis.
     """
-    return (_FAR_START * np.hstack([np.eye(size), -np.eye(size)]) if mixture else np.zeros((size, 1)))[
-        ..., None
-    ]
+    return (_FAR_START * np.hstack([np.eye(size), -np.eye(size)]) if mixture else np.zeros((size, 1)))[..., None]
 
 
 def leading_modes(found: Mode) -> tuple[Mode, ...]:
@@ -98,10 +94,6 @@ def leading_modes(found: Mode) -> tuple[Mode, ...]:
 
     mass = found.height + jnp.log(found.volume)
     first = heaviest(mass)
-    mass = jnp.where(
-        (first.distance(found.centre) > _APART) & (mass > mass.max(0) - _NEGLIGIBLE), mass, -jnp.inf
-    )
-    second = jax.tree.map(
-        lambda own, same: jnp.where(mass.max(0) > -jnp.inf, own, same), heaviest(mass), first
-    )
+    mass = jnp.where((first.distance(found.centre) > _APART) & (mass > mass.max(0) - _NEGLIGIBLE), mass, -jnp.inf)
+    second = jax.tree.map(lambda own, same: jnp.where(mass.max(0) > -jnp.inf, own, same), heaviest(mass), first)
     return first, second._replace(height=jnp.where(mass.max(0) > -jnp.inf, second.height, -jnp.inf))

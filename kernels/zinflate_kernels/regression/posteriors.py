@@ -66,9 +66,7 @@ class Joint:
         return by_subject.sum() + rest - (noise**2).sum() / 2
 
     def record(self, vector: Array, target: Target) -> dict[str, Array]:
-        return record_coordinates(vector, target) | {
-            "units": self._terms(vector, target)[0].astype(jnp.float32)
-        }
+        return record_coordinates(vector, target) | {"units": self._terms(vector, target)[0].astype(jnp.float32)}
 
     def _terms(self, vector: Array, target: Target) -> tuple[Array, Array, Array]:
         """Each subject's importance estimate of its integrated log-likelihood; the other terms; its noise."""

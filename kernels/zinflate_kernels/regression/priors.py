@@ -74,9 +74,7 @@ def slab_logits(laws: Laws, values: Array) -> tuple[Array, Array]:
 def _log_laws(laws: Laws, values: Array) -> Array:
     standard = (values - laws.location) / laws.scale
     student = -(laws.degrees + 1) / 2 * jnp.log1p(standard**2 / laws.degrees)
-    mixture = jnp.logaddexp(
-        *slab_logits(laws._replace(slab_share=jnp.minimum(laws.slab_share, 1 - 1e-12)), values)
-    )
+    mixture = jnp.logaddexp(*slab_logits(laws._replace(slab_share=jnp.minimum(laws.slab_share, 1 - 1e-12)), values))
     return jnp.where(laws.sharp, -jnp.abs(standard), jnp.where(laws.slab_share < 1, mixture, student)).sum()
 
 
@@ -90,9 +88,7 @@ def log_densities(prior: Prior, position: Array) -> tuple[Array, Array]:
     # The determinant of a block's correlations is that of its covariance over the squared SDs.
     correlations = 2 * (log_entries.sum() - jnp.log(sds).sum())
     natural = _log_laws(prior.laws, jnp.concatenate([prior.combinations @ position, sds])) + correlations
-    jacobian = (
-        prior.diagonal_powers @ log_entries - prior.sd_powers @ jnp.log(sds) + jnp.log1p(ratio**2).sum() / 2
-    )
+    jacobian = prior.diagonal_powers @ log_entries - prior.sd_powers @ jnp.log(sds) + jnp.log1p(ratio**2).sum() / 2
     return natural, natural + jacobian
 
 

@@ -16,6 +16,9 @@ from zinflate_kernels.regression.layout import Layout, Tables, row_loglik
 from zinflate_kernels.regression.mixed import Block
 from zinflate_kernels.regression.modes import first_guesses
 
+# A climb to a tolerance above this is only a start for another.
+_ROUGH = 1e-4
+
 
 class Task(NamedTuple):
     """Data sets lie one after another in the tables, so a run of blocks is a data set or a sample of one.
@@ -83,14 +86,15 @@ def expand(
         return jax.tree.map(add, totals, block.expand(integral)), loglik, modes, integral.weights
 
     if layout.effects:
-        weights = jnp.zeros(
-            ((1 + layout.mixture) * capacity.tiles, *tiles.tile_shape(layout), loglik.shape[-1])
-        )
+        weights = jnp.zeros(((1 + layout.mixture) * capacity.tiles, *tiles.tile_shape(layout), loglik.shape[-1]))
         (total, products), loglik, modes, _ = lax.fori_loop(
             0, task.block_count, add_block, (nothing, loglik, modes, weights)
         )
     else:
-        rows, stop = partial(independent.expand_block, layout, position), task.first_block + task.block_count
+        rows, stop = (
+            partial(independent.expand_block, layout, position, task.tolerance < _ROUGH),
+            task.first_block + task.block_count,
+        )
         total, products = sum_over_slices(tables.rows[0], task.first_block, stop, rows, nothing)
     return total._replace(hessian=total.hessian + total.hessian.T), Subjects(products, loglik, modes)
 
@@ -103,9 +107,7 @@ def solve(task: Task, likelihood: Callable[[Array, Any], tuple[Expansion, Any]],
     def objective(position: Array, memory: Any) -> tuple[Expansion, Any]:
         (value, gradient, hessian), memory = likelihood(position, memory)
         force = task.pull @ (position - task.anchor)
-        return Expansion(
-            value - force @ (position - task.anchor) / 2, gradient - force, hessian - task.pull
-        ), memory
+        return Expansion(value - force @ (position - task.anchor) / 2, gradient - force, hessian - task.pull), memory
 
     return maximise(objective, task.start, task.free, task.tolerance, task.max_evaluations, memory)
 
@@ -132,9 +134,7 @@ def climb_sharded(layout: Layout, capacity: Capacity, axis: str, tables: Tables,
     return found._replace(memory=Subjects(lax.psum(products, axis), loglik, jnp.zeros(())))
 
 
-def unit_logliks(
-    layout: Layout, capacity: Capacity, data: tuple[Tables, Task, Array], position: Array
-) -> Array:
+def unit_logliks(layout: Layout, capacity: Capacity, data: tuple[Tables, Task, Array], position: Array) -> Array:
     """Each subject's or row's log-likelihood less its constant, (blocks, lanes), for a task's first member.
 
     `data` ends with the modes to start from.
@@ -144,6 +144,6 @@ def unit_logliks(
         subjects = no_subjects(layout, capacity, tables, layout.size)._replace(modes=modes)
         return expand(layout, capacity, tables, task, position, subjects)[1].loglik
     (segment,), strips = layout.segments, tables.rows[0][: capacity.blocks]
-    return jax.vmap(
-        lambda strip: row_loglik(segment, strip, layout.predictors(segment, strip, position, ()))[0]
-    )(strips)
+    return jax.vmap(lambda strip: row_loglik(segment, strip, layout.predictors(segment, strip, position, ()))[0])(
+        strips
+    )

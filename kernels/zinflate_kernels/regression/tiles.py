@@ -33,10 +33,7 @@ def tile_count(layout: Layout, counts: Sequence[Any]) -> Any:
 def _rules() -> np.ndarray:
     """(row of `bent_rule`, rung, node)."""
     return np.stack(
-        [
-            np.pad(bent_rule(count, count > _MOST_HERMITE), ((0, 0), (0, LADDER[-1] - count)))
-            for count in LADDER
-        ],
+        [np.pad(bent_rule(count, count > _MOST_HERMITE), ((0, 0), (0, LADDER[-1] - count))) for count in LADDER],
         axis=1,
     )
 

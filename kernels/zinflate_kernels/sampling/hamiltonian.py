@@ -74,9 +74,7 @@ class Hamiltonian:
     target_acceptance: float
 
     def _adapter(self) -> tuple[Callable[..., HMCAdaptState], Callable[..., HMCAdaptState]]:
-        return warmup_adapter(
-            self.warmup, adapt_mass_matrix=self.adapt_mass, target_accept_prob=self.target_acceptance
-        )
+        return warmup_adapter(self.warmup, adapt_mass_matrix=self.adapt_mass, target_accept_prob=self.target_acceptance)
 
     @partial(jax.jit, static_argnums=0)
     def start(self, position: Array) -> ChainState:

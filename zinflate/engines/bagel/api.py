@@ -152,8 +152,7 @@ def _data_flags(layout: Layout, visits: Visits, rows: int) -> dict[str, str]:
         )
     if len(always := drugs[taken.all(axis=0)]):
         flags["drug_always_taken"] = (
-            "Taken at every visit, so that only the prior tells its effect from the covariates': "
-            f"{', '.join(always)}."
+            f"Taken at every visit, so that only the prior tells its effect from the covariates': {', '.join(always)}."
         )
     _, first, kind = np.unique(np.packbits(taken, axis=0), axis=1, return_index=True, return_inverse=True)
     if twins := [
@@ -162,21 +161,16 @@ def _data_flags(layout: Layout, visits: Visits, rows: int) -> dict[str, str]:
         if drugs[original] != drug
     ]:
         flags["drugs_always_together"] = (
-            f"Never taken apart, so that their edges cannot be told apart: {'; '.join(twins)}. Keep one of "
-            "each pair."
+            f"Never taken apart, so that their edges cannot be told apart: {'; '.join(twins)}. Keep one of each pair."
         )
     return flags
 
 
-def _reported(
-    layout: Layout, raw: Posterior, matched: np.ndarray, sparse: bool
-) -> tuple[Posterior, dict[str, Any]]:
+def _reported(layout: Layout, raw: Posterior, matched: np.ndarray, sparse: bool) -> tuple[Posterior, dict[str, Any]]:
     """The draws that a result keeps, none of which is about a participant."""
     shared, names = sampler.shared_draws(layout, raw.draws)
     effects = partition.by_cluster(raw.flat("covariate_effects"), matched).astype(float)
-    effects = layout.covariates.in_own_units(
-        effects * layout.outcomes.units(raw.flat("log_gaps"))[:, None, :, None]
-    )
+    effects = layout.covariates.in_own_units(effects * layout.outcomes.units(raw.flat("log_gaps"))[:, None, :, None])
     effects[..., 0] += layout.outcomes.centre
     effects = effects.reshape(*raw.draws["clusters"].shape, *effects.shape[1:]).astype(np.float32)
     names = {name: labels for name, labels in names.items() if labels and (sparse or name != "edge_rate")}

@@ -42,41 +42,24 @@ def check(fit: "BagelFit", seed: int) -> pd.DataFrame:
             ]
         else:
             margins = [
-                (scores == code).sum(axis=1) / (~missing).sum(axis=1)
-                for code in range(len(outcomes.categories))
+                (scores == code).sum(axis=1) / (~missing).sum(axis=1) for code in range(len(outcomes.categories))
             ]
         carried = np.diag(_correlations(scores[:, followed], scores[:, followed + 1]))
-        return np.concatenate(
-            [*margins, carried, _correlations(scores, scores)[np.triu_indices(len(scores), 1)]]
-        )
+        return np.concatenate([*margins, carried, _correlations(scores, scores)[np.triu_indices(len(scores), 1)]])
 
     def replicate(draw: int) -> np.ndarray:
         snapshot = fit.snapshots.take(np.array([draw]))
         assert snapshot.labels is not None
-        latent = (
-            snapshot.means(design, snapshot.labels[:, visits.person]) + snapshot.noise(random, len(visits))
-        )[0]
+        latent = (snapshot.means(design, snapshot.labels[:, visits.person]) + snapshot.noise(random, len(visits)))[0]
         gaps = snapshot.log_gaps[0]
-        scores = (
-            latent * np.exp(-gaps)[:, None]
-            if outcomes.continuous
-            else np.searchsorted(thresholds(gaps), latent)
-        )
+        scores = latent * np.exp(-gaps)[:, None] if outcomes.continuous else np.searchsorted(thresholds(gaps), latent)
         return statistics(np.where(missing, np.nan, scores))
 
     draws = partition.evenly(len(fit.snapshots), int(np.clip(BUDGET / missing.size, *REPLICATES)))
     observed, replicated = statistics(visits.scores.T), np.array([replicate(draw) for draw in draws])
-    margins = (
-        ["mean", "sd"]
-        if outcomes.categories is None
-        else [f"share of {name}" for name in outcomes.categories]
-    )
+    margins = ["mean", "sd"] if outcomes.categories is None else [f"share of {name}" for name in outcomes.categories]
     names = [(name, item) for name in [*margins, "correlation with the next visit"] for item in layout.items]
-    names += [
-        ("correlation between items", f"{one}, {other}") for one, other in combinations(layout.items, 2)
-    ]
-    table = pd.DataFrame(names, columns=["statistic", "item"]).assign(
-        observed=observed, **summarised(replicated)
-    )
+    names += [("correlation between items", f"{one}, {other}") for one, other in combinations(layout.items, 2)]
+    table = pd.DataFrame(names, columns=["statistic", "item"]).assign(observed=observed, **summarised(replicated))
     table["p"] = np.mean((replicated > observed) + 0.5 * (replicated == observed), axis=0)
     return table.rename(columns={"estimate": "expected"}).dropna(subset="observed", ignore_index=True)

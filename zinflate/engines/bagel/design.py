@@ -137,14 +137,10 @@ class Layout:
         rows, elapsed = Rows(frame, order), times - origins[person]
         terms = Terms.learn(fixed, rows, "covariates"), Terms.learn(modifying, rows, "modifiers")
         if np.ptp(elapsed) == 0 and time_effect != "none":
-            raise InputError(
-                'Nobody has two visits, so effects cannot change with time. Use time_effect="none".'
-            )
+            raise InputError('Nobody has two visits, so effects cannot change with time. Use time_effect="none".')
         span, gaps = float(elapsed.max()) or 1.0, np.diff(times)[np.diff(person) == 0]
         basis = timing.learn_basis(elapsed / span, time_effect)
-        layout = cls(
-            subject, time, drugs, outcomes, *terms, span, float(np.median(gaps)) if len(gaps) else 0.0, basis
-        )
+        layout = cls(subject, time, drugs, outcomes, *terms, span, float(np.median(gaps)) if len(gaps) else 0.0, basis)
         if (count := len(layout.group)) > MAX_COLUMNS or count * len(order) > MAX_CELLS:
             raise InputError(
                 f"The drugs and their modifiers make {count:,} columns of {len(order):,} visits, past the "
@@ -163,9 +159,7 @@ class Layout:
     @property
     def group(self) -> np.ndarray:
         """Which prior variance each column has. The straight line in time counts as a modifier."""
-        block = [1] * len(self.modifiers.names) + [
-            1 + (index > 0) for index in range(self.time_basis.shape[1])
-        ]
+        block = [1] * len(self.modifiers.names) + [1 + (index > 0) for index in range(self.time_basis.shape[1])]
         return np.array([0] * len(self.covariates.names) + block * len(self.drugs))
 
     def table(self, frame: pd.DataFrame) -> pd.DataFrame:
@@ -178,15 +172,11 @@ class Layout:
         return table.copy()
 
     def visits(self, table: pd.DataFrame) -> Visits:
-        order, subjects, person, times, origins = _schedule(
-            table, self.subject, self.time, self.drugs, self.readers
-        )
+        order, subjects, person, times, origins = _schedule(table, self.subject, self.time, self.drugs, self.readers)
         rows = Rows(table, order)
         taken = np.column_stack([rows.get(drug, _drug) for drug in self.drugs]).astype(bool)
         matrices = self.covariates.matrix(rows), self.modifiers.matrix(rows)
-        return Visits(
-            order, subjects, person, times, origins, *matrices, taken, self.outcomes.read(table)[order]
-        )
+        return Visits(order, subjects, person, times, origins, *matrices, taken, self.outcomes.read(table)[order])
 
     def effect_columns(self, modifiers: np.ndarray, elapsed: np.ndarray) -> np.ndarray:
         """What multiplies an edge's coefficients at each visit, (visits, G)."""

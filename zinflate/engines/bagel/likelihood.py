@@ -46,9 +46,7 @@ def log_likelihood(layout: Layout, snapshots: Snapshots, part: Visits, slots: np
     program, found = compiled(likelihood.log_likelihood, outcomes.continuous), []
     for first in range(0, len(snapshots), DRAWS_AT_ONCE):
         draws = np.arange(first, first + DRAWS_AT_ONCE) % len(snapshots)
-        found.append(
-            program((scores, shares), (means[draws], snapshots.log_gaps[draws], snapshots.covariance[draws]))
-        )
+        found.append(program((scores, shares), (means[draws], snapshots.log_gaps[draws], snapshots.covariance[draws])))
     widths = np.isfinite(part.scores) @ np.log(2 * HALF_WIDTH * outcomes.unit) if outcomes.continuous else 0.0
     return np.concatenate(found)[: len(snapshots), : len(part)] - widths
 

@@ -42,11 +42,7 @@ class Outcomes:
             if len(np.unique(values[~np.isnan(values)])) < 2:
                 fault = "is empty" if np.isnan(values).all() else "has one value"
                 raise InputError(f"The item '{item}' {fault} in every visit used. Leave it out.")
-        return (
-            cls(items, None, np.nanmean(scores, axis=0), np.nanstd(scores, axis=0))
-            if continuous
-            else outcomes
-        )
+        return cls(items, None, np.nanmean(scores, axis=0), np.nanstd(scores, axis=0)) if continuous else outcomes
 
     @property
     def continuous(self) -> bool:
@@ -69,9 +65,7 @@ class Outcomes:
     def _column(self, frame: pd.DataFrame, item: str) -> np.ndarray:
         if self.categories is None:
             return columns.numbers(frame, item)
-        values: Any = (
-            columns.labels(frame, item) if _are_words(self.categories) else columns.numbers(frame, item)
-        )
+        values: Any = columns.labels(frame, item) if _are_words(self.categories) else columns.numbers(frame, item)
         codes = pd.Index(self.categories).get_indexer(np.asarray(values))
         if (stray := (codes < 0) & ~pd.isna(values)).any():
             raise _stray(item, values, stray, f"is not one of the categories {self.categories}")

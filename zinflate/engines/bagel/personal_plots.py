@@ -21,9 +21,7 @@ MAX_CURVES, MAX_VISITS, MAX_REGIMENS, MAX_TICKS = 12, 6, 30, 25
 WORSENS, IMPROVES = "#D55E00", "#0072B2"
 
 
-def heat_map(
-    panel: "Axes", values: np.ndarray, rows: Sequence[Any], columns: Sequence[Any], **scale: Any
-) -> Any:
+def heat_map(panel: "Axes", values: np.ndarray, rows: Sequence[Any], columns: Sequence[Any], **scale: Any) -> Any:
     ticks = evenly(len(columns), MAX_TICKS)
     panel.set_yticks(range(len(rows)), rows, fontsize=8)
     panel.set_xticks(
@@ -85,9 +83,7 @@ def effects(
                 rows = other[(other.drug == drug) & (other["item"] == item)]
                 panel.plot(rows.time, rows.estimate, label=name, markersize=2, **series_style(index))
             panel.set_title(f"{drug} on {item} ({chances[drug, item]:.2f})", fontsize=8)
-        figure.suptitle(
-            f"{fit.layout.subject} {subject}: drug effects, with each edge's probability", fontsize=10
-        )
+        figure.suptitle(f"{fit.layout.subject} {subject}: drug effects, with each edge's probability", fontsize=10)
         figure.supxlabel(fit.layout.time, fontsize=9)
         if added:
             axes[0].legend(fontsize=7)
@@ -101,8 +97,7 @@ def network(fit: "BagelFit", subject: Any, data: Source | None = None) -> "Figur
     shown = table[table.taken & (table.probability > 0.5)]
     drugs = table.drug[table.taken].unique().tolist()
     heights = [
-        dict(zip(names, (np.arange(len(names)) + 0.5) / len(names), strict=True))
-        for names in (drugs, layout.items)
+        dict(zip(names, (np.arange(len(names)) + 0.5) / len(names), strict=True)) for names in (drugs, layout.items)
     ]
     with panels(len(times), 3, height=1.3 + 0.13 * max(len(drugs), len(layout.items))) as (figure, axes):
         for time, panel in zip(times, axes, strict=True):
@@ -132,8 +127,7 @@ def network(fit: "BagelFit", subject: Any, data: Source | None = None) -> "Figur
             panel.set(title=f"{layout.time} {time:.4g}", xlim=(-0.5, 1.7), ylim=(1, 0))
             panel.set_axis_off()
         figure.supxlabel(
-            "Solid red raises the score and dashed blue lowers it; width shows the size. Grey drugs were "
-            "not taken.",
+            "Solid red raises the score and dashed blue lowers it; width shows the size. Grey drugs were not taken.",
             fontsize=8,
         )
     return figure

@@ -60,16 +60,8 @@ def coclustering(fit: "BagelFit") -> "Figure":
     clusters = fit.clusters.sort_values(kind="stable")
     clusters = clusters.iloc[partition.evenly(len(clusters), MAX_SUBJECTS)]
     with panels(height=5.5) as (figure, (panel,)):
-        image = panel.imshow(
-            fit.coclustering(clusters.index), cmap="Greys", vmin=0, vmax=1, interpolation="none"
-        )
-        middles = (
-            clusters.reset_index(drop=True)
-            .reset_index()
-            .groupby("cluster")["index"]
-            .mean()
-            .head(MAX_CLUSTERS)
-        )
+        image = panel.imshow(fit.coclustering(clusters.index), cmap="Greys", vmin=0, vmax=1, interpolation="none")
+        middles = clusters.reset_index(drop=True).reset_index().groupby("cluster")["index"].mean().head(MAX_CLUSTERS)
         for axis in (panel.xaxis, panel.yaxis):
             axis.set_ticks(middles, middles.index)
             axis.set_label_text("Subjects, by cluster")
@@ -89,14 +81,10 @@ def curves(fit: "BagelFit") -> "Figure":
     with panels(len(chosen), 3, height=1.8, sharex=True) as (figure, axes):
         for place, panel in zip(sorted(chosen), axes, strict=True):
             cluster, drug, item = np.unravel_index(place, fit.edge_probabilities.shape)
-            typical = np.tile(
-                fit.typical_columns[cluster, drug, : len(layout.modifiers.names)], (len(times), 1)
-            )
+            typical = np.tile(fit.typical_columns[cluster, drug, : len(layout.modifiers.names)], (len(times), 1))
             curve = summarised(blocks[:, cluster, drug, item] @ layout.effect_columns(typical, times).T)
             personal_plots.band(panel, times, curve)
-            panel.set_title(
-                f"Cluster {cluster + 1}: {layout.drugs[drug]} on {layout.items[item]}", fontsize=8
-            )
+            panel.set_title(f"Cluster {cluster + 1}: {layout.drugs[drug]} on {layout.items[item]}", fontsize=8)
         figure.supxlabel(f"{layout.time} since the first visit", fontsize=9)
         figure.supylabel("Effect", fontsize=9)
     return figure
@@ -105,9 +93,7 @@ def curves(fit: "BagelFit") -> "Figure":
 def check(fit: "BagelFit", seed: int = 0) -> "Figure":
     table = fit.check(seed)
     groups = list(
-        table.groupby(
-            table.statistic.str.replace(r"^share of .*", "shares of the categories", regex=True), sort=False
-        )
+        table.groupby(table.statistic.str.replace(r"^share of .*", "shares of the categories", regex=True), sort=False)
     )
     with panels(len(groups), 3 if len(groups) == 3 else 2, height=2.8) as (figure, axes):
         for (name, rows), panel in zip(groups, axes, strict=True):

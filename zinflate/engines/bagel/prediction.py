@@ -63,9 +63,7 @@ def expected(fit: "BagelFit", means: np.ndarray, kind: str) -> np.ndarray:
     if kind == "p_symptom":
         return ndtr(means / math.sqrt(2))
     steps = zip(np.diff(outcomes.values), thresholds(fit.snapshots.log_gaps).T, strict=True)
-    return outcomes.values[0] + sum(
-        rise * ndtr((means - cut[:, None, None]) / math.sqrt(2)) for rise, cut in steps
-    )
+    return outcomes.values[0] + sum(rise * ndtr((means - cut[:, None, None]) / math.sqrt(2)) for rise, cut in steps)
 
 
 def summarised(draws: np.ndarray) -> dict[str, np.ndarray]:

@@ -30,9 +30,7 @@ class Priors:
     def changed(cls, changes: Mapping[str, Any] | None) -> "Priors":
         defaults, chosen = dataclasses.asdict(cls()), {}
         if not isinstance(changes, Mapping | None):
-            raise InputError(
-                f"priors must be a dictionary such as {{'concentration': 0.5}}, not {changes!r}."
-            )
+            raise InputError(f"priors must be a dictionary such as {{'concentration': 0.5}}, not {changes!r}.")
         for name, value in (changes or {}).items():
             check_choice("A prior's name", name, defaults)
             try:

@@ -45,9 +45,7 @@ def _drugs(regimen: Any, known: list[str]) -> list[str]:
 
 def _combined(choose: Choices, known: list[str]) -> list[list[str]]:
     if not all(isinstance(pair, Sequence) and len(pair) == 2 for pair in choose):
-        raise InputError(
-            'choose takes pairs of a number and drugs, as in [(2, ["a", "b", "c"]), (1, ["d", "e"])].'
-        )
+        raise InputError('choose takes pairs of a number and drugs, as in [(2, ["a", "b", "c"]), (1, ["d", "e"])].')
     groups = [(count, _drugs(drugs, known)) for count, drugs in choose]
     for count, drugs in groups:
         check_whole(f"The number to choose from {', '.join(drugs)}", count, 0, len(drugs))
@@ -64,9 +62,7 @@ def _check_count(count: int) -> None:
 def candidates(known: list[str], regimens: Regimens | None, choose: Choices | None) -> dict[str, list[str]]:
     """Each regimen's drugs, by its name."""
     if (regimens is None) == (choose is None):
-        raise InputError(
-            "Give either regimens, a list of them, or choose, such as two of these and one of those."
-        )
+        raise InputError("Give either regimens, a list of them, or choose, such as two of these and one of those.")
     given: Any = _combined(choose, known) if choose is not None else regimens
     if isinstance(given, pd.DataFrame):
         given = given.to_dict("records") if isinstance(given.index, pd.RangeIndex) else dict(given.iterrows())
@@ -81,18 +77,12 @@ def candidates(known: list[str], regimens: Regimens | None, choose: Choices | No
 
 def item_weights(items: list[str], weights: Weights | None) -> np.ndarray:
     if not isinstance(weights, Mapping):
-        weights = dict.fromkeys(
-            items if weights is None else [weights] if isinstance(weights, str) else weights, 1.0
-        )
+        weights = dict.fromkeys(items if weights is None else [weights] if isinstance(weights, str) else weights, 1.0)
     for item in weights:
         check_choice("A weighted item", item, items)
-    values = pd.to_numeric(pd.Series([weights.get(item, 0.0) for item in items]), errors="coerce").to_numpy(
-        float
-    )
+    values = pd.to_numeric(pd.Series([weights.get(item, 0.0) for item in items]), errors="coerce").to_numpy(float)
     if not (np.isfinite(values).all() and values.min() >= 0 and values.max() > 0):
-        raise InputError(
-            f"The items' weights must be numbers of 0 or more, not all 0, but are {dict(weights)}."
-        )
+        raise InputError(f"The items' weights must be numbers of 0 or more, not all 0, but are {dict(weights)}.")
     return values
 
 
@@ -108,9 +98,7 @@ def recommend(
     # A row without scores may be the visit to plan for, whose drugs are not yet known.
     unscored = np.isnan(layout.outcomes.read(table)).all(axis=1)
     drugs = {drug: columns.numbers(table, drug) for drug in layout.drugs}
-    table = table.assign(
-        **{drug: np.where(unscored & np.isnan(taken), 0, taken) for drug, taken in drugs.items()}
-    )
+    table = table.assign(**{drug: np.where(unscored & np.isnan(taken), 0, taken) for drug, taken in drugs.items()})
     placed = prediction.place(fit, prediction.visits_of(layout.visits(table), subject))
     last = placed.visits.take([-1])
     if time is None:
@@ -124,25 +112,17 @@ def recommend(
     slots, risks, by_item = placed.slots[:, last.person], [], []
     for part in np.split(taken, range(REGIMENS_AT_ONCE, len(taken), REGIMENS_AT_ONCE)):
         design = layout.design(replace(planned.take([0] * len(part)), drugs=part))
-        values = prediction.expected(
-            fit, snapshots.means(design, slots.repeat(len(part), axis=1)), "p_symptom"
-        )
+        values = prediction.expected(fit, snapshots.means(design, slots.repeat(len(part), axis=1)), "p_symptom")
         risks.append(weights @ values)
         by_item.append(values.mean(axis=0))
     risk = np.hstack(risks)
     # Regimens that differ only in drugs without edges tie, and share the draw.
     best = risk <= risk.min(axis=1, keepdims=True) + 1e-6 * np.ptp(risk, axis=1, keepdims=True)
-    clusters = partition.by_cluster(
-        partition.clusters_of_slots(snapshots.matched, snapshots.weights.shape[1]), slots
-    )
+    clusters = partition.by_cluster(partition.clusters_of_slots(snapshots.matched, snapshots.weights.shape[1]), slots)
     exposure = np.vstack([np.zeros(len(layout.drugs)), fit.exposure])[np.bincount(clusters.ravel()).argmax()]
     rare = [drug for drug, visits in zip(layout.drugs, exposure, strict=True) if visits < RARE_VISITS]
-    ranking = pd.DataFrame({"regimen": list(named), **prediction.summarised(risk)}).rename(
-        columns={"estimate": "risk"}
-    )
+    ranking = pd.DataFrame({"regimen": list(named), **prediction.summarised(risk)}).rename(columns={"estimate": "risk"})
     ranking["p_best"] = (best / best.sum(axis=1, keepdims=True)).mean(axis=0)
-    ranking["rarely_taken"] = [
-        ", ".join(drug for drug in regimen if drug in rare) for regimen in named.values()
-    ]
+    ranking["rarely_taken"] = [", ".join(drug for drug in regimen if drug in rare) for regimen in named.values()]
     each = pd.DataFrame(np.hstack(by_item).T, columns=[f"risk[{item}]" for item in layout.items])
     return pd.concat([ranking, each], axis=1).sort_values("risk", kind="stable", ignore_index=True)

@@ -117,14 +117,10 @@ class BagelFit(Result):
         known = self.visits.subjects
         chosen = known if subjects is None else pd.Index(subjects, name=known.name)
         if len(chosen) > MAX_COCLUSTERED:
-            raise InputError(
-                f"A co-clustering matrix is limited to {MAX_COCLUSTERED:,} subjects. Name fewer."
-            )
+            raise InputError(f"A co-clustering matrix is limited to {MAX_COCLUSTERED:,} subjects. Name fewer.")
         if ((places := known.get_indexer(chosen)) < 0).any():
             raise InputError(f"No complete visit has {known.name} {chosen[places.argmin()]}.")
-        return pd.DataFrame(
-            partition.coclustering(np.asarray(self.snapshots.labels)[:, places]), chosen, chosen
-        )
+        return pd.DataFrame(partition.coclustering(np.asarray(self.snapshots.labels)[:, places]), chosen, chosen)
 
     @property
     def edges(self) -> pd.DataFrame:

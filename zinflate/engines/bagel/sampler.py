@@ -77,8 +77,7 @@ def _enlarged(limit: int, states: list[State], _: int) -> list[State]:
     growth = [(0, 0), (0, min(max(MORE_SLOTS, count // 2), limit - count)), (0, 0)]
     grown: list[Any] = [(np.pad(state.edges, growth), np.pad(state.coefficients, growth)) for state in states]
     return [
-        state._replace(edges=edges, coefficients=values)
-        for state, (edges, values) in zip(states, grown, strict=True)
+        state._replace(edges=edges, coefficients=values) for state, (edges, values) in zip(states, grown, strict=True)
     ]
 
 

@@ -50,19 +50,13 @@ class StatedModel:
         for name, shape in shapes.items():
             object.__setattr__(self, name, values := np.asarray(getattr(self, name), float))
             if values.shape != shape or not np.isfinite(values).all():
-                raise InputError(
-                    f"{name} must be finite numbers of shape {shape}; its shape is {values.shape}."
-                )
+                raise InputError(f"{name} must be finite numbers of shape {shape}; its shape is {values.shape}.")
         matrix = self.correlation
         if not (
-            np.allclose(matrix, matrix.T)
-            and np.allclose(np.diag(matrix), 1)
-            and np.linalg.eigvalsh(matrix)[0] >= 0
+            np.allclose(matrix, matrix.T) and np.allclose(np.diag(matrix), 1) and np.linalg.eigvalsh(matrix)[0] >= 0
         ):
             raise InputError("correlation must be a correlation matrix.")
-        if self.thresholds is not None and (
-            list(self.thresholds[:1]) != [0] or np.any(np.diff(self.thresholds) <= 0)
-        ):
+        if self.thresholds is not None and (list(self.thresholds[:1]) != [0] or np.any(np.diff(self.thresholds) <= 0)):
             raise InputError(f"thresholds must rise from 0, not {self.thresholds}.")
         if self.shares is not None and (self.shares.min() < 0 or abs(self.shares.sum() - 1) > 1e-9):
             raise InputError("shares must be probabilities that add up to 1.")
@@ -99,9 +93,7 @@ class StatedModel:
         frame, random = read(visits), np.random.default_rng(seed)
         people, (elapsed,) = columns.labels(frame, self.subject), _matrix(frame, [self.time]).T[1:]
         if (people.codes < 0).any():
-            raise InputError(
-                f"Column '{self.subject}' is empty in row {columns.first_row(people.codes < 0)}."
-            )
+            raise InputError(f"Column '{self.subject}' is empty in row {columns.first_row(people.codes < 0)}.")
         elapsed = elapsed - pd.Series(elapsed).groupby(people.codes).transform("min").to_numpy()
         cluster = random.choice(len(self.edges), len(people.categories), p=self.shares)[people.codes]
         covariates, modifiers = _matrix(frame, self.covariates), _matrix(frame, self.modifiers)

@@ -61,9 +61,7 @@ class Snapshots:
         """One snapshot of posterior means, with these `edges` (clusters, drugs, items) alone."""
         draws = partition.by_cluster(self.coefficients, self.matched)
         coefficients = draws.sum(axis=0) / np.maximum((draws != 0).sum(axis=0), 1)
-        coefficients[..., len(layout.covariates.names) :] *= edges.mT.repeat(
-            layout.blocks(draws).shape[-1], axis=2
-        )
+        coefficients[..., len(layout.covariates.names) :] *= edges.mT.repeat(layout.blocks(draws).shape[-1], axis=2)
         parts = (
             coefficients,
             sizes / sizes.sum(),
@@ -85,6 +83,4 @@ class Snapshots:
 
     def noise(self, random: np.random.Generator, visits: int) -> np.ndarray:
         """Latent noise (draws, items, visits)."""
-        return np.linalg.cholesky(self.covariance) @ random.standard_normal(
-            (*self.covariance.shape[:2], visits)
-        )
+        return np.linalg.cholesky(self.covariance) @ random.standard_normal((*self.covariance.shape[:2], visits))

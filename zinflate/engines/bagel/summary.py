@@ -47,9 +47,7 @@ def summary_blocks(fit: "BagelFit") -> list[Block]:
     edges, parameters, count = fit.edges, fit.parameters, len(fit.sizes)
     selected = edges[edges.selected].drop(columns="selected")
     blocks: list[Block] = (
-        []
-        if fit.converged
-        else [Note(f"Not converged: do not rely on these results. {fit.posterior.reason}")]
+        [] if fit.converged else [Note(f"Not converged: do not rely on these results. {fit.posterior.reason}")]
     )
     likely = fit.cluster_count[fit.cluster_count >= 0.005]
     chances = ", ".join(f"{chance:.2f} for {number}" for number, chance in likely.items())
@@ -68,9 +66,7 @@ def summary_blocks(fit: "BagelFit") -> list[Block]:
     if selected.empty:
         blocks.append("No edge has a probability above 0.5.")
     else:
-        scale = (
-            "in the item's units" if fit.layout.outcomes.continuous else "on the latent scale (noise SD 1.41)"
-        )
+        scale = "in the item's units" if fit.layout.outcomes.continuous else "on the latent scale (noise SD 1.41)"
         cut = f" Only the {MAX_SUMMARY_EDGES} most probable are shown." * (len(selected) > MAX_SUMMARY_EDGES)
         blocks += [
             shown(selected.nlargest(MAX_SUMMARY_EDGES, "probability").sort_index()),
@@ -89,9 +85,7 @@ def summary_blocks(fit: "BagelFit") -> list[Block]:
 
 
 def _by_cluster(table: pd.DataFrame, rows: str, cells: pd.Series, sizes: Any) -> pd.DataFrame:
-    wide = (
-        table.assign(cell=cells).pivot(index=rows, columns="cluster", values="cell").loc[table[rows].unique()]
-    )
+    wide = table.assign(cell=cells).pivot(index=rows, columns="cluster", values="cell").loc[table[rows].unique()]
     wide = wide.loc[:, sizes >= LEAST_DESCRIBED].rename(
         columns=lambda cluster: f"cluster {cluster} ({sizes[cluster - 1]})"
     )

@@ -79,9 +79,7 @@ def baseline(fit: "BagelFit") -> pd.DataFrame:
         values |= {f"{name}[{level}]": column == level for level in levels} or {name: column}
     scores, outcomes = visits.scores[first], layout.outcomes
     for item, score, centre, unit in zip(layout.items, scores.T, outcomes.centre, outcomes.unit, strict=True):
-        values[item] = (
-            centre + unit * score if outcomes.continuous else pd.Series(outcomes.values).reindex(score).array
-        )
+        values[item] = centre + unit * score if outcomes.continuous else pd.Series(outcomes.values).reindex(score).array
     grouped = pd.DataFrame(values).astype(float).groupby(clusters)
     table = pd.DataFrame(
         {"mean": grouped.mean().stack(future_stack=True), "sd": grouped.std().stack(future_stack=True)}

@@ -100,9 +100,7 @@ class BagelTruth(Truth):
             return Trial(failure=fit.posterior.reason)
         readings = [Reading("recovery", "clusters", len(self.edges), len(fit.sizes), testable=False)]
         for term, value in recovery(fit, data, self.edges).items():
-            readings.append(
-                Reading("recovery", term, float(term != "false discovery rate"), value, testable=False)
-            )
+            readings.append(Reading("recovery", term, float(term != "false discovery rate"), value, testable=False))
         rows = fit.parameters[["parameter", "mean", "sd", "lower", "upper"]].itertuples(index=False)
         for truth, (name, mean, sd, lower, upper) in zip(self.shared, rows, strict=False):
             testable = name.startswith("correlation")

@@ -90,9 +90,7 @@ class _Sampler:
         """Whether the subjects' effects stay nearly normal when their spreads are as wide as they may be."""
         spreads = self.problem.basis[self.integrator.model.places["spread"]]
         wide = 2 * (spreads / np.linalg.norm(spreads, axis=1, keepdims=True)).sum(0)
-        roughness = self.integrator.place(
-            self.search.anchor(self.problem, wide, peak.candidate), ROUGH
-        ).roughness
+        roughness = self.integrator.place(self.search.anchor(self.problem, wide, peak.candidate), ROUGH).roughness
         return max(roughness, peak.placement.roughness) < _JOINT_ROUGHNESS
 
     def _without_nodes(self) -> Problem:
@@ -107,8 +105,7 @@ class _Sampler:
         settings = dataclasses.replace(self._settings(2 * _PATIENT), warmup=500)
         step, subjects = UnpooledStep(self.integrator.model, settings.warmup), self.integrator.panel.subjects
         states = [
-            step.start(start, subjects)
-            for start in self.random.standard_normal((settings.chains, step.model.size))
+            step.start(start, subjects) for start in self.random.standard_normal((settings.chains, step.model.size))
         ]
 
         def calm(state: Any) -> Any:
@@ -133,9 +130,7 @@ class _Sampler:
         if len(self._live) > 1:
             # The change point's law is found with the effects integrated out.
             self._place(spaced(posterior.flat("values"), anchor_count(self.integrator.subjects)), ROUGH)
-        return dataclasses.replace(
-            posterior, sampler=f"{posterior.sampler} on the parameters and subject effects"
-        )
+        return dataclasses.replace(posterior, sampler=f"{posterior.sampler} on the parameters and subject effects")
 
     def _patient_joint(self) -> Posterior:
         return self._joint(_PATIENT)
@@ -153,16 +148,12 @@ class _Sampler:
         self._place(self.search.locate(self.problem, guesses)[0], ROUGH)
         for number in range(_MAX_RULES):
             posterior, used = self._propose(_PATIENT if number else _BRIEF), self.problem.rule
-            anchors, placement = self._learn_from(
-                posterior, integrator.tolerance if posterior.converged else ROUGH
-            )
+            anchors, placement = self._learn_from(posterior, integrator.tolerance if posterior.converged else ROUGH)
             if posterior.converged:
                 error = np.subtract(
                     *(integrator.logliks(anchors, rule).sum(1) for rule in (used, self.problem.rule))
                 ).std()
-                reason = (
-                    f"The error of integrating out the subject effects varies by {error:.2g} between draws."
-                )
+                reason = f"The error of integrating out the subject effects varies by {error:.2g} between draws."
                 posterior = dataclasses.replace(
                     posterior, reason=unresolved_reason(placement) if error < _ALLOWED_ERROR else reason
                 )
@@ -183,9 +174,7 @@ class _Sampler:
             with np.errstate(invalid="ignore"):
                 return log_prior + np.logaddexp.reduce(logliks)
 
-        posterior = sample_importance(
-            log_density, np.zeros(size), np.eye(size), None, self._settings(patience)
-        )
+        posterior = sample_importance(log_density, np.zeros(size), np.eye(size), None, self._settings(patience))
         return posterior.with_draws(values=search.locate(problem, posterior.flat("position"))[0][None])
 
     def _learn_from(self, pilot: Posterior, tolerance: float) -> tuple[Anchors, Placement]:
@@ -196,9 +185,7 @@ class _Sampler:
             self.problem = problem._replace(
                 centre=problem.centre + problem.basis @ positions.mean(0), basis=problem.basis @ root
             )
-        return self._place(
-            spaced(pilot.flat("values"), 2 * anchor_count(self.integrator.subjects)), tolerance
-        )
+        return self._place(spaced(pilot.flat("values"), 2 * anchor_count(self.integrator.subjects)), tolerance)
 
     def _place(self, values: np.ndarray, tolerance: float) -> tuple[Anchors, Placement]:
         anchors = self.anchors(values)[0]
@@ -216,10 +203,7 @@ def posterior_estimate(search: Search, peak: Peak) -> Estimate:
     layout = search.series.layout
     size, axes = np.linalg.eigh(search.curvature(peak)[1])
     centre, root = peak.position, axes / np.sqrt(np.abs(size).clip(0.05))
-    if (
-        peak.rivals is not None
-        and np.linalg.norm(np.linalg.solve(root, (peak.rivals - centre).T), axis=0).max() > 3
-    ):
+    if peak.rivals is not None and np.linalg.norm(np.linalg.solve(root, (peak.rivals - centre).T), axis=0).max() > 3:
         # Chains and proposals start around every mode, so that the diagnostics see them all.
         centre = peak.rivals.mean(0)
         root = np.linalg.cholesky(root @ root.T + np.cov(peak.rivals.T, bias=True))

@@ -95,9 +95,7 @@ class Cells:
     def rows(self) -> Rows:
         """The cells as rows for a formula. One without a row of its own points at its subject's first."""
         specification, timeline = self.specification, self.timeline
-        readers = {
-            name: r for part in specification.terms for name, r in readers_of(specification, part).items()
-        }
+        readers = {name: r for part in specification.terms for name, r in readers_of(specification, part).items()}
         filled = {name: self._filled(name, reader) for name, reader in readers.items()}
         filled[specification.time] = timeline.time
         if specification.model != "hmm":
@@ -138,9 +136,7 @@ class Cells:
                 cell = int(absent.argmax())
                 place = self.timeline.describe(cell)
                 if self.timeline.row[cell] >= 0:
-                    raise InputError(
-                        f"Column '{name}' is missing in {self.rows.first(absent)} ({place}), {purpose}."
-                    )
+                    raise InputError(f"Column '{name}' is missing in {self.rows.first(absent)} ({place}), {purpose}.")
                 raise InputError(
                     f"Column '{name}' changes over time and has no value for {place}, {purpose}. "
                     "Add a row for that time with the value and an empty count."

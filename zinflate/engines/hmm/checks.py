@@ -42,9 +42,7 @@ def predictive_check(subjects: Subjects, seed: int) -> PredictiveCheck:
     count, exceeds, errors = subjects.series.panel.counts[observed], [], []
     for _, new in subjects.replicates(seed):
         replicated, mean, variance = new.counts[observed], new.mean[observed], new.variance[observed]
-        exceeds.append(
-            np.sum(((replicated - mean) ** 2 - (count - mean) ** 2) / np.maximum(variance, 1e-300)) > 0
-        )
+        exceeds.append(np.sum(((replicated - mean) ** 2 - (count - mean) ** 2) / np.maximum(variance, 1e-300)) > 0)
         errors.append(np.sqrt(np.mean((replicated - count) ** 2)))
     return PredictiveCheck(float(np.mean(exceeds)), float(np.mean(errors)))
 
@@ -62,35 +60,26 @@ def study_effect(subjects: Subjects, window: int, seed: int) -> StudyEffect:
         return np.add.reduceat(hits, timeline.starts, dtype=int) == 2 * window
 
     likeliest = int(subjects.estimate.change.argmax())
-    numbers = [
-        throughout(int(scenario.candidate), new.path).sum() for scenario, new in subjects.replicates(seed)
-    ]
+    numbers = [throughout(int(scenario.candidate), new.path).sum() for scenario, new in subjects.replicates(seed)]
     assigned = timeline.labels[throughout(likeliest, subjects.smoothed.argmax(1))].tolist()
-    return StudyEffect(
-        assigned, int(throughout(likeliest).sum()), *map(float, summarised(np.array(numbers)).values())
-    )
+    return StudyEffect(assigned, int(throughout(likeliest).sum()), *map(float, summarised(np.array(numbers)).values()))
 
 
 def residuals(subjects: Subjects) -> np.ndarray:
     """Each cell's Pearson residual from its forecast one step ahead; NaN where it has no count."""
     mean, variance, _ = subjects.expected
     with np.errstate(divide="ignore", invalid="ignore"):
-        return np.where(
-            subjects.series.observed, (subjects.series.cells.count - mean) / np.sqrt(variance), np.nan
-        )
+        return np.where(subjects.series.observed, (subjects.series.cells.count - mean) / np.sqrt(variance), np.nan)
 
 
-def correlations(
-    timeline: Timeline, values: np.ndarray, lags: int, centre: bool, pooled: bool
-) -> pd.DataFrame:
+def correlations(timeline: Timeline, values: np.ndarray, lags: int, centre: bool, pooled: bool) -> pd.DataFrame:
     """The ACF and PACF of `values` by cell, for each subject or over all. A pair with a NaN is skipped."""
     grid = timeline.grid(values, np.nan)[:, : len(timeline.labels)]
     known, grid = ~np.isnan(grid), np.nan_to_num(grid)
     if centre:
         grid = known * (grid - grid.sum(0) / np.maximum(known.sum(0), 1))
     products, pairs = (
-        np.stack([(x[lag:] * x[: max(len(x) - lag, 0)]).sum(0) for lag in range(lags + 1)])
-        for x in (grid, known)
+        np.stack([(x[lag:] * x[: max(len(x) - lag, 0)]).sum(0) for lag in range(lags + 1)]) for x in (grid, known)
     )
     # As in R's acf, a lag's sum is divided by its pairs plus the lag, which is the length of a full series.
     divisor = np.where(pairs > 0, pairs + np.arange(lags + 1)[:, None], 0)
@@ -108,9 +97,7 @@ def _partial(acf: np.ndarray) -> np.ndarray:
     """The Durbin-Levinson recursion, from (lags + 1, series) to (lags, series)."""
     coefficients, partial = np.zeros((0, acf.shape[1])), []
     for lag in range(1, len(acf)):
-        last = (acf[lag] - (coefficients * acf[lag - 1 : 0 : -1]).sum(0)) / (
-            1 - (coefficients * acf[1:lag]).sum(0)
-        )
+        last = (acf[lag] - (coefficients * acf[lag - 1 : 0 : -1]).sum(0)) / (1 - (coefficients * acf[1:lag]).sum(0))
         coefficients = np.vstack([coefficients - last * coefficients[::-1], last])
         partial.append(last)
     return np.array(partial)

@@ -60,9 +60,7 @@ class Layout:
         given = self.specification
         widths = len(self.parts["mean"].names) - 1, len(self.parts["zero"].names) - 1
         if given.model != "hmm":
-            return Autoregression(
-                given.distribution, given.order * (given.model == "ar_error"), widths, self.points
-            )
+            return Autoregression(given.distribution, given.order * (given.model == "ar_error"), widths, self.points)
         return HiddenMarkov(
             given.distribution,
             given.states,
@@ -113,9 +111,7 @@ def learn(frame: pd.DataFrame, specification: Specification) -> Series:
     parts = {part: _learn_part(part, cells, rows, needed[part], informative) for part in specification.terms}
     layout = Layout(specification, timeline.step, candidates, parts)
     if layout.model.size > MAX_PARAMETERS:
-        raise InputError(
-            f"The model has {layout.model.size:,} parameters, past the limit of {MAX_PARAMETERS}."
-        )
+        raise InputError(f"The model has {layout.model.size:,} parameters, past the limit of {MAX_PARAMETERS}.")
     return lay_out(layout, cells)
 
 
@@ -157,9 +153,7 @@ def lay_out_ahead(layout: Layout, cells: Cells, steps: int) -> tuple[Series, np.
         cells.require(readers_of(cells.specification, part), ahead, "and the forecast needs it")
     series = lay_out(layout, cells)
     if (unexposed := ahead & ~series.usable).any():
-        raise InputError(
-            f"There is no exposure to forecast for {timeline.describe(int(unexposed.argmax()))}."
-        )
+        raise InputError(f"There is no exposure to forecast for {timeline.describe(int(unexposed.argmax()))}.")
     return series, ahead
 
 
@@ -176,17 +170,13 @@ def _needed(cells: Cells, counted: np.ndarray) -> dict[str, np.ndarray]:
     """The cells at which each part is evaluated."""
     arrivals = cells.timeline.position > 0
     if cells.specification.model == "hmm":
-        cells.require(
-            readers_of(cells.specification, "transition"), arrivals, "and every transition needs it"
-        )
+        cells.require(readers_of(cells.specification, "transition"), arrivals, "and every transition needs it")
     return {"mean": counted, "zero": counted, "transition": arrivals}
 
 
 def _with_previous(rows: Rows, states: int, previous: np.ndarray | int) -> Rows:
     codes = np.broadcast_to(previous, len(rows))
-    return rows.replace(
-        PREVIOUS, codes * 1.0 if states == 2 else pd.Categorical.from_codes(codes, range(states))
-    )
+    return rows.replace(PREVIOUS, codes * 1.0 if states == 2 else pd.Categorical.from_codes(codes, range(states)))
 
 
 def _matrices(design: Design, rows: Rows, states: int) -> np.ndarray:
@@ -209,9 +199,7 @@ def _learn_part(part: str, cells: Cells, rows: Rows, needed: np.ndarray, counted
     base = matrices[np.abs(matrices).sum(2).argmax(0), np.arange(len(names))]
     origins = np.round((matrices * base).sum(2) / np.maximum((base * base).sum(1), 1e-300), 12)
     if (tangled := ~np.isclose(origins[..., None] * base, matrices).all((0, 2))).any():
-        raise InputError(
-            f"The term '{names[tangled.argmax()]}' must be a product with '{PREVIOUS}', as in x:previous."
-        )
+        raise InputError(f"The term '{names[tangled.argmax()]}' must be a product with '{PREVIOUS}', as in x:previous.")
     source = np.arange(len(names))
     if states and specification.order == 2:
         older, newer = np.array(list(itertools.product(range(states), repeat=2))).T
@@ -262,9 +250,7 @@ def _by_time(timeline: Timeline, values: np.ndarray, needed: np.ndarray, fill: f
 def _columns(name: str, layout: Layout, cells: Cells, needed: np.ndarray) -> Columns:
     part, timeline, specification = layout.parts[name], cells.timeline, layout.specification
     states = specification.states if name == "transition" else 0
-    shifts = layout.candidates and not {"post", "post_weeks"}.isdisjoint(
-        columns_of(specification.terms[name])
-    )
+    shifts = layout.candidates and not {"post", "post_weeks"}.isdisjoint(columns_of(specification.terms[name]))
     candidates = layout.candidates if shifts else (None,)
     if len(candidates) * len(part.kept) * np.prod(timeline.shape) > MAX_NUMBERS:
         raise InputError(

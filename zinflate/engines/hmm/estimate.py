@@ -61,15 +61,11 @@ class Estimate:
         return Anchors(self.values, self.candidates) if self.posterior else self.centre
 
 
-def change_probabilities(
-    integrator: Integrator, values: np.ndarray, rule: Rule, log_weights: np.ndarray
-) -> np.ndarray:
+def change_probabilities(integrator: Integrator, values: np.ndarray, rule: Rule, log_weights: np.ndarray) -> np.ndarray:
     """The law (S, C) of the change point given each of `values` (S, P)."""
     logs, live = np.tile(log_weights, (len(values), 1)), np.flatnonzero(np.isfinite(log_weights))
     for candidate in live if len(live) > 1 else ():
-        logs[:, candidate] += integrator.logliks(Anchors(values, np.full(len(values), candidate)), rule).sum(
-            1
-        )
+        logs[:, candidate] += integrator.logliks(Anchors(values, np.full(len(values), candidate)), rule).sum(1)
     return softmax(logs, 1)
 
 
@@ -94,9 +90,7 @@ def maximum_likelihood(search: Search, peak: Peak) -> Estimate:
         1e-6 * np.eye(count),
         random.standard_normal((NORMAL_DRAWS, firm.sum())) @ root.T,
     ]
-    (point,), moved, values = np.split(
-        search.locate(problem, peak.position + np.vstack(steps))[0], [1, 1 + count]
-    )
+    (point,), moved, values = np.split(search.locate(problem, peak.position + np.vstack(steps))[0], [1, 1 + count])
     shown = reported(layout, point)
     se = np.linalg.norm((reported(layout, moved) - shown).T / 1e-6 @ root, axis=1)
     rows = problem.basis / np.linalg.norm(problem.basis, axis=1, keepdims=True)
@@ -118,9 +112,7 @@ def _wald_table(names: list[str], estimate: np.ndarray, se: np.ndarray, spread: 
     with np.errstate(all="ignore"):
         ends = np.where(spread, estimate * np.exp(reach / estimate), estimate + reach)
         ends = np.where(share, expit(logit(estimate) + reach / (estimate * (1 - estimate))), ends)
-    return pd.DataFrame(
-        {"parameter": names, "estimate": estimate, "se": se, "lower": ends[0], "upper": ends[1]}
-    )
+    return pd.DataFrame({"parameter": names, "estimate": estimate, "se": se, "lower": ends[0], "upper": ends[1]})
 
 
 def _zero_part_vanishes(search: Search, point: np.ndarray) -> bool:
@@ -128,9 +120,7 @@ def _zero_part_vanishes(search: Search, point: np.ndarray) -> bool:
     if search.series.layout.specification.zero != "inflated":
         return False
     fixed, varying = np.split(parts["zero"], [len(panel.zero.fixed)])
-    logits = (
-        parts["zero_intercept"] + fixed @ panel.zero.fixed + np.tensordot(varying, panel.zero.varying[0], 1)
-    )
+    logits = parts["zero_intercept"] + fixed @ panel.zero.fixed + np.tensordot(varying, panel.zero.varying[0], 1)
     return bool(expit(logits[panel.observed]).sum() < 0.01)
 
 

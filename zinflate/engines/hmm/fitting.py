@@ -51,12 +51,8 @@ def _estimate(series: Series) -> tuple[Search, Peak, Estimate]:
         return search, peak, conclude(search, peak)
     most = _MAX_PAIRED_POINTS if (given.model, given.order) == ("ar_error", 2) else _GRID_POINTS[-2]
     for points in _GRID_POINTS[1:]:
-        finer = Search.of(
-            dataclasses.replace(series, layout=dataclasses.replace(series.layout, points=points))
-        )
-        reason = _disagreement(
-            search, finer, peak, search.anchor(peak.problem, peak.position, peak.candidate)
-        )
+        finer = Search.of(dataclasses.replace(series, layout=dataclasses.replace(series.layout, points=points)))
+        reason = _disagreement(search, finer, peak, search.anchor(peak.problem, peak.position, peak.candidate))
         if not reason or points > most:
             estimate = conclude(search, peak)
             reason = reason or _disagreement(search, finer, peak, estimate.anchors.spaced(12))
@@ -72,9 +68,7 @@ def _disagreement(search: Search, finer: Search, peak: Peak, anchors: Anchors) -
     # An error that all draws share leaves the posterior as it is, and only shifts the criteria.
     shared = 0.1 if search.exact else 0.1 + search.series.subjects / 1000
     agree = abs(error.mean()) < shared and error.std() < 0.15
-    return (
-        "" if agree else f"The integral over the errors is off by {abs(error).max():.2g} on the finest grid."
-    )
+    return "" if agree else f"The integral over the errors is off by {abs(error).max():.2g} on the finest grid."
 
 
 def _stated_estimate(layout: Layout, parameters: Mapping[str, float]) -> Estimate:

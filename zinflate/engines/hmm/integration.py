@@ -65,11 +65,7 @@ class Integrator:
     @classmethod
     def of(cls, series: Series, observed: np.ndarray | None = None) -> "Integrator":
         """With `observed`, only those cells' counts enter."""
-        panel = (
-            series.panel
-            if observed is None
-            else series.panel._replace(observed=series.timeline.grid(observed))
-        )
+        panel = series.panel if observed is None else series.panel._replace(observed=series.timeline.grid(observed))
         return cls(series.layout.model, jax.device_put(panel), series.subjects)
 
     @property
@@ -86,9 +82,7 @@ class Integrator:
     def _capacity(self) -> int:
         if not self.model.subject_effects:
             return self.panel.subjects
-        return self.panel.subjects * (
-            32 if self.panel.subjects <= 64 else 16 if self.panel.subjects <= 2**15 else 2
-        )
+        return self.panel.subjects * (32 if self.panel.subjects <= 64 else 16 if self.panel.subjects <= 2**15 else 2)
 
     @property
     def _no_sites(self) -> Sites:
@@ -125,9 +119,7 @@ class Integrator:
         survey = survey.where(survey.share > 1e-6)
         (first, second), own = survey.nodes, Sites(*(part[:, survey.subject] for part in sites))
         r11, r12, r22, c1, c2 = own.frame(mean, sd)
-        return survey._replace(
-            nodes=np.stack([r11 * first + r12 * second - c1, r22 * second - c2])
-        ), roughness
+        return survey._replace(nodes=np.stack([r11 * first + r12 * second - c1, r22 * second - c2])), roughness
 
     def logliks(self, anchors: Anchors, rule: Rule) -> np.ndarray:
         """(anchors, subjects)."""
@@ -138,9 +130,7 @@ class Integrator:
         )
         return np.stack(found)[:, : self.subjects]
 
-    def draw_scores(
-        self, values: np.ndarray, candidate: np.ndarray, rule: Rule, marks: np.ndarray
-    ) -> np.ndarray:
+    def draw_scores(self, values: np.ndarray, candidate: np.ndarray, rule: Rule, marks: np.ndarray) -> np.ndarray:
         """Scores (draws, 2, N) from the effects' posterior, at uniform `marks` (draws, subjects)."""
         scores, rows = np.zeros((len(marks), 2, self.panel.subjects)), int(rule.rows)
         if not self.model.subject_effects:
@@ -149,18 +139,14 @@ class Integrator:
         subject, nodes = np.asarray(rule.subject)[:rows], np.asarray(rule.nodes)
         # Each subject's shares sum to 1, so subject i's nodes fill the stretch from i to i + 1.
         cumulative = np.cumsum(np.exp(terms[:, :rows] - logliks[subject]).T)
-        row, slot = np.divmod(
-            np.searchsorted(cumulative, np.arange(self.subjects) + marks.clip(1e-6, 1 - 1e-6)), ROW
-        )
+        row, slot = np.divmod(np.searchsorted(cumulative, np.arange(self.subjects) + marks.clip(1e-6, 1 - 1e-6)), ROW)
         sites = Sites(*(np.asarray(part)[:, : self.subjects] for part in rule.sites))
         scores[:, :, : self.subjects] = np.stack(
             sites.scores(*self.model.effect_law(values), nodes[:, slot, row])[:2], 1
         )
         return scores
 
-    def _integrate(
-        self, values: np.ndarray, candidate: np.ndarray, rule: Rule
-    ) -> tuple[jax.Array, jax.Array]:
+    def _integrate(self, values: np.ndarray, candidate: np.ndarray, rule: Rule) -> tuple[jax.Array, jax.Array]:
         return compiled(integrate, self.model)(values, candidate, self.panel, rule)
 
     def _slots(self, subject: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -190,9 +176,7 @@ class Integrator:
             # Any number of nodes goes through the one compiled size, a part at a time.
             for first in range(0, row[-1] + 1, self._capacity):
                 part = slice(*np.searchsorted(row, [first, first + self._capacity]))
-                rule = jax.device_put(
-                    self._pack(subject[part], nodes[:, part], np.zeros(len(row[part])), sites)
-                )
+                rule = jax.device_put(self._pack(subject[part], nodes[:, part], np.zeros(len(row[part])), sites))
                 for found, anchor in zip(logs, zip(*anchors, strict=True), strict=True):
                     terms = np.asarray(self._integrate(anchor[0], anchor[1], rule)[1])
                     found[part] = terms[slot[part], row[part] - first]

@@ -49,9 +49,7 @@ def runs(subject: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _encode(subject: np.ndarray, index: np.ndarray) -> np.ndarray:
-    return (subject << 2 * _BITS) + _STRIDES @ (
-        np.clip(index, 2 - _MIDDLE, _MIDDLE - 3).astype(np.int64) + _MIDDLE
-    )
+    return (subject << 2 * _BITS) + _STRIDES @ (np.clip(index, 2 - _MIDDLE, _MIDDLE - 3).astype(np.int64) + _MIDDLE)
 
 
 def _decode(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -69,18 +67,14 @@ def _regridded(keys: np.ndarray, shrink: np.ndarray) -> np.ndarray:
     """The nodes of the finer lattices that fall in the cells of these. `shrink` is (2, N)."""
     subject, index = _decode(keys)
     for axis in (0, 1):
-        low, high = (
-            np.ceil((index[axis] + side) / shrink[axis, subject]).astype(int) for side in (-0.5, 0.5)
-        )
+        low, high = (np.ceil((index[axis] + side) / shrink[axis, subject]).astype(int) for side in (-0.5, 0.5))
         parent = np.repeat(np.arange(len(subject)), high - low)
         subject, index = subject[parent], index[:, parent]
         index[axis] = low[parent] + np.arange(len(parent)) - runs(parent)[0][parent]
     return np.sort(_encode(subject, index))
 
 
-def refine(
-    integrand: Integrand, subject: np.ndarray, seeds: np.ndarray, spacing: float, tolerance: float
-) -> Lattice:
+def refine(integrand: Integrand, subject: np.ndarray, seeds: np.ndarray, spacing: float, tolerance: float) -> Lattice:
     """Grow lattices from around `seeds` (2, M) until each integral's relative error is below `tolerance`."""
     spacings = np.full((2, subject.max() + 1), spacing)
     # Each subject's lattice has its own origin, so that their errors differ in sign and cancel.
@@ -121,9 +115,7 @@ def _differences(keys: np.ndarray, logs: np.ndarray, weights: np.ndarray) -> tup
     """First and negated second differences (2, M) over the anchors, and which nodes are enclosed."""
     slope, bend, enclosed = np.zeros((2, len(keys))), np.zeros((2, len(keys))), np.ones(len(keys), bool)
     for axis, stride in enumerate(_STRIDES):
-        before, after = (
-            np.searchsorted(keys, keys + side).clip(max=len(keys) - 1) for side in (-stride, stride)
-        )
+        before, after = (np.searchsorted(keys, keys + side).clip(max=len(keys) - 1) for side in (-stride, stride))
         inner = (keys[before] == keys - stride) & (keys[after] == keys + stride)
         down, up = logs[:, before] - logs, logs[:, after] - logs
         slope[axis] = inner * (weights * (up - down)).sum(0) / 2

@@ -84,24 +84,18 @@ class Search:
 
     def _only(self, problem: Problem, candidates: np.ndarray | int) -> Problem:
         total = len(problem.log_weights)
-        return problem._replace(
-            log_weights=np.where(np.isin(np.arange(total), candidates), -np.log(total), -np.inf)
-        )
+        return problem._replace(log_weights=np.where(np.isin(np.arange(total), candidates), -np.log(total), -np.inf))
 
     def run(self) -> Peak:
         """The best peak from several starts."""
         model, layout, count = self.integrator.model, self.series.layout, self.series.panel.candidates
         basis, rule = standard_basis(layout), jax.device_put(self.integrator.without_effects())
-        problem = Problem(
-            self.integrator.panel, rule, prior_of(layout), np.zeros(model.size), basis, np.zeros(count)
-        )
+        problem = Problem(self.integrator.panel, rule, prior_of(layout), np.zeros(model.size), basis, np.zeros(count))
         problem = self._only(problem, count // 2)
         positions, plausible = self._explore(problem), np.arange(count)
         peaks = [Peak(position, -np.inf, problem, Placement(rule), count // 2) for position in positions]
         if count > 1 and "low" in model.groups:
-            peaks, plausible = self._profile(
-                peaks[0], plausible, 5 * _NEGLIGIBLE + self.series.subjects / 20, False
-            )
+            peaks, plausible = self._profile(peaks[0], plausible, 5 * _NEGLIGIBLE + self.series.subjects / 20, False)
         if "spread" in model.groups and model.subject_effects:
             # The states or the effects can each explain why subjects differ, and each can be a maximum.
             peaks.append(peaks[0]._replace(position=with_wide_effects(model, peaks[0].position)))
@@ -135,9 +129,7 @@ class Search:
         found = [self._climb(problem, start, 1e-4, spreads=False) for start in starts]
         heights = np.nan_to_num([maximum.expansion.value for maximum in found], nan=-np.inf)
         # The earliest start stands for each maximum. The first is not random, so seeds tend to agree exactly.
-        distinct = [
-            index for index, height in enumerate(heights) if not (abs(heights[:index] - height) < 0.01).any()
-        ]
+        distinct = [index for index, height in enumerate(heights) if not (abs(heights[:index] - height) < 0.01).any()]
         distinct.sort(key=lambda index: -heights[index])
         return [found[index].position for index in distinct[:3] if heights[index] >= heights.max() - 10]
 
@@ -145,9 +137,7 @@ class Search:
         self, peak: Peak, candidates: np.ndarray, margin: float, spreads: bool
     ) -> tuple[list[Peak], np.ndarray]:
         """The peak under the best of `candidates`, and those within `margin` of it."""
-        found = [
-            self._climb(self._only(peak.problem, c), peak.position, 1e-2, 60, spreads) for c in candidates
-        ]
+        found = [self._climb(self._only(peak.problem, c), peak.position, 1e-2, 60, spreads) for c in candidates]
         heights = np.nan_to_num([maximum.expansion.value for maximum in found], nan=-np.inf)
         best = int(candidates[heights.argmax()])
         moved = peak._replace(
@@ -190,6 +180,4 @@ class Search:
 
 def unresolved_reason(placement: Placement) -> str:
     count = placement.unresolved
-    return (
-        f"The integral over the effects of {count:,} subjects did not reach its tolerance." if count else ""
-    )
+    return f"The integral over the effects of {count:,} subjects did not reach its tolerance." if count else ""

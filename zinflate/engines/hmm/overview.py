@@ -32,9 +32,7 @@ class Overview:
     def empty_states(self) -> list[int]:
         if self.state_means is None:
             return []
-        return np.flatnonzero(
-            self.state_means.share < max(_LEAST_SHARE, _LEAST_COUNTS / max(self.n_obs, 1))
-        ).tolist()
+        return np.flatnonzero(self.state_means.share < max(_LEAST_SHARE, _LEAST_COUNTS / max(self.n_obs, 1))).tolist()
 
 
 def overview_of(subjects: Subjects, rule: Rule | None) -> Overview:
@@ -67,9 +65,7 @@ def _state_means(subjects: Subjects, rule: Rule) -> pd.DataFrame:
 
     parts = model.split(np.vstack([estimate.point, estimate.values]).T)
     if "low" in parts:
-        levels = np.cumsum(
-            np.vstack([parts["low"] + covariates @ parts["mean"], np.exp(parts["log_gap"])]), 0
-        ).T
+        levels = np.cumsum(np.vstack([parts["low"] + covariates @ parts["mean"], np.exp(parts["log_gap"])]), 0).T
         counts = mean_count(levels)
         found = summarised(counts[1:]) | ({} if estimate.posterior else {"estimate": counts[0]})
     else:

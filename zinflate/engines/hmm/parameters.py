@@ -137,7 +137,5 @@ def standard_basis(layout: Layout) -> np.ndarray:
             if intercept in places and model.groups[intercept].link == "identity":
                 basis[places[intercept], places[part]] = transform[0, 1:]
     if place := places.get("transition"):
-        basis[place, place] = np.kron(
-            np.eye(layout.specification.states - 1), layout.parts["transition"].transform
-        )
+        basis[place, place] = np.kron(np.eye(layout.specification.states - 1), layout.parts["transition"].transform)
     return basis

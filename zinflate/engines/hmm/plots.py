@@ -29,9 +29,7 @@ def _some(order: np.ndarray) -> np.ndarray:
 
 def _mark_change(fit: "HmmFit", axes: "Axes") -> None:
     if fit.change_point is not None:
-        axes.axvline(
-            fit.change_point.idxmax() - fit.layout.step / 2, color=series_style(2)["color"], linestyle="--"
-        )
+        axes.axvline(fit.change_point.idxmax() - fit.layout.step / 2, color=series_style(2)["color"], linestyle="--")
 
 
 def _time_axis(fit: "HmmFit", axes: "Axes") -> None:
@@ -64,9 +62,7 @@ def heat_map(fit: "HmmFit") -> "Figure":
                     "vmax": states - 0.5,
                 }
             extent = (first - step / 2, first + step * (column.max() + 0.5), 0.5, len(order) + 0.5)
-            drawn = axes.imshow(
-                image, aspect="auto", origin="lower", interpolation="nearest", extent=extent, **style
-            )
+            drawn = axes.imshow(image, aspect="auto", origin="lower", interpolation="nearest", extent=extent, **style)
             bar = figure.colorbar(drawn, label=name)
             axes.set_ylabel("Subjects" if len(order) == series.subjects else f"{len(order)} of the subjects")
             _mark_change(fit, axes)
@@ -101,9 +97,7 @@ def mean_counts(fit: "HmmFit") -> "Figure":
     return figure
 
 
-def _intervals(
-    axes: "Axes", table: pd.DataFrame, order: np.ndarray, index: int = 0, label: str | None = None
-) -> None:
+def _intervals(axes: "Axes", table: pd.DataFrame, order: np.ndarray, index: int = 0, label: str | None = None) -> None:
     rows, style = table.iloc[order], series_style(index)
     x = np.arange(len(order)) + 1 + 0.3 * index
     axes.vlines(x, rows.lower, rows.upper, color=style["color"], alpha=0.3, linewidth=0.8)
@@ -126,8 +120,7 @@ def transitions(fit: "HmmFit") -> "Figure":
     given, table = fit.specification, fit.transitions()
     top, times = given.states - 1, table[given.time].unique()
     table = table[
-        (table.destination == top)
-        & (table.groupby(given.subject)[given.time].transform("nunique") == len(times))
+        (table.destination == top) & (table.groupby(given.subject)[given.time].transform("nunique") == len(times))
     ]
     with panels(given.states, sharey=True) as (figure, each):
         for axes, (origin, moves) in zip(each, table.groupby("origin"), strict=False):
@@ -136,16 +129,10 @@ def transitions(fit: "HmmFit") -> "Figure":
             for index, (time, rows) in enumerate(by_time):
                 _intervals(axes, rows, order, index, f"{given.time} {time:g}")
             high = state_name(top, given.states)
-            title = (
-                f"Stay {high}"
-                if origin == top
-                else f"{state_name(origin, given.states).capitalize()} to {high}"
-            )
+            title = f"Stay {high}" if origin == top else f"{state_name(origin, given.states).capitalize()} to {high}"
             axes.set(title=title, xlabel="Subjects, sorted", ylim=(0, 1.02))
         each[0].set_ylabel("Probability")
-        figure.legend(
-            *each[0].get_legend_handles_labels(), loc="outside upper center", ncols=2, markerscale=2
-        )
+        figure.legend(*each[0].get_legend_handles_labels(), loc="outside upper center", ncols=2, markerscale=2)
     return figure
 
 

@@ -59,14 +59,10 @@ class Ranking(Result):
     def _summary_blocks(self) -> list[Block]:
         table, blocks = self.table, list[Block]()
         if not self.converged:
-            blocks.append(
-                Note(f"Not converged, and so ranked last: {'; '.join(table.model[~table.converged])}.")
-            )
+            blocks.append(Note(f"Not converged, and so ranked last: {'; '.join(table.model[~table.converged])}."))
         scope = f"Every model is scored on the same {self.n_obs:,} counts"
         blocks += [
-            f"{scope}, given {self.n_given:,} others that some model cannot score."
-            if self.n_given
-            else f"{scope}.",
+            f"{scope}, given {self.n_given:,} others that some model cannot score." if self.n_given else f"{scope}.",
             table,
         ]
         if "lpml" not in table:
@@ -79,11 +75,7 @@ class Ranking(Result):
         ]
 
     def _report_blocks(self) -> list[Block]:
-        return (
-            []
-            if self.log_cpo is None
-            else [Plot(self.plot(), "Sorted -log CPO of each model; lower is better.")]
-        )
+        return [] if self.log_cpo is None else [Plot(self.plot(), "Sorted -log CPO of each model; lower is better.")]
 
     def _as_dict(self) -> dict[str, Any]:
         return {
@@ -124,25 +116,17 @@ def rank(results: Sequence[Result] | Mapping[str, Result]) -> Ranking:
     from zinflate.engines.hmm.result import HmmFit
 
     named = list(map(str, results)) if isinstance(results, Mapping) else None
-    fits = [
-        fit
-        for fit in (results.values() if isinstance(results, Mapping) else results)
-        if isinstance(fit, HmmFit)
-    ]
+    fits = [fit for fit in (results.values() if isinstance(results, Mapping) else results) if isinstance(fit, HmmFit)]
     if not fits or len(fits) < len(results):
         raise InputError("Compare a list of fits that all come from zinflate.fit, or all from zinflate.hmm.")
     scored, series = _scored_cells(fits), fits[0].subjects.series
     names = named or [fit.specification.label for fit in fits]
-    names = [
-        f"{name} (fit {number})" if names.count(name) > 1 else name for number, name in enumerate(names, 1)
-    ]
+    names = [f"{name} (fit {number})" if names.count(name) > 1 else name for number, name in enumerate(names, 1)]
     table, log_cpo = pd.DataFrame({"model": names, "n_params": [len(fit.parameters) for fit in fits]}), None
     logliks = (subject_logliks(fit.subjects, scored) for fit in fits)
     if fits[0].estimate.posterior is None:
         table["loglik"] = [found.sum() for found in logliks]
-        table["aic"], table["bic"] = (
-            cost * table.n_params - 2 * table.loglik for cost in (2, np.log(scored.sum()))
-        )
+        table["aic"], table["bic"] = (cost * table.n_params - 2 * table.loglik for cost in (2, np.log(scored.sum())))
         loss = table.aic
     else:
         found = [by_subject(each) for each in logliks]

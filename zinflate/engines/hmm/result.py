@@ -217,9 +217,7 @@ class HmmFit(Result):
 
     def _hidden(self) -> "HmmFit":
         if self.specification.model != "hmm":
-            raise InputError(
-                f'model="{self.specification.model}" has no hidden states; this needs model="hmm".'
-            )
+            raise InputError(f'model="{self.specification.model}" has no hidden states; this needs model="hmm".')
         return self
 
     def _posterior(self, purpose: str) -> Posterior:

@@ -17,13 +17,9 @@ def simulate(series: Series, estimate: Estimate, seed: int) -> pd.DataFrame:
     if response.column is None:
         raise InputError(f"To simulate, the count must be a column, not the expression '{response.text}'.")
     if given.prior == "paper" and given.subject_effects:
-        raise InputError(
-            "The paper's prior pools nothing, so it has no population to draw new subjects from."
-        )
+        raise InputError("The paper's prior pools nothing, so it has no population to draw new subjects from.")
     random = np.random.default_rng(seed)
-    scenario = paths.Scenario(
-        estimate.point, estimate.change.argmax(), random.standard_normal((2, timeline.shape[1]))
-    )
+    scenario = paths.Scenario(estimate.point, estimate.change.argmax(), random.standard_normal((2, timeline.shape[1])))
     unseen = series.panel._replace(observed=np.zeros(timeline.shape, bool))
     new = paths.replicate(model, scenario, unseen, random.integers(2**62))
     cell = timeline.starts[timeline.row_subject] + timeline.row_position

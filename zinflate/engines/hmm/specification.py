@@ -72,6 +72,7 @@ class Specification:
     device: str
 
     def __post_init__(self) -> None:
+        check_choice("device", self.device, ("auto", "cpu", "gpu"))
         check_choice("family", self.distribution.family, FAMILIES)
         choices: dict[str, Iterable[str]] = {
             "zero": ZEROS,
@@ -117,9 +118,7 @@ class Specification:
         if self.zero_formula is not None and self.zero == "none":
             raise InputError('zero_formula needs zero="inflated" or zero="hurdle".')
         if self.model != "hmm" and (self.amount is not None or self.emission_lag or self.states != 2):
-            raise InputError(
-                f'model="{self.model}" has no states, so it takes no states, amount or emission_lag.'
-            )
+            raise InputError(f'model="{self.model}" has no states, so it takes no states, amount or emission_lag.')
         if self.prior == "paper" and (self.method != "bayes" or self.states != 2):
             raise InputError('prior="paper" is for two states and method="bayes".')
         if self.prior == "paper" and self.subject_effects and isinstance(self.change_point, str | tuple):

@@ -24,22 +24,17 @@ def starting_points(series: Series, count: int) -> list[np.ndarray]:
     given, model, panel = series.layout.specification, series.layout.model, series.panel
     states, bounded = given.states if given.model == "hmm" else 1, given.distribution.bounded
     counts, trials, offset = (
-        np.broadcast_to(x, panel.counts.shape)[panel.observed]
-        for x in (panel.counts, panel.trials, panel.offset)
+        np.broadcast_to(x, panel.counts.shape)[panel.observed] for x in (panel.counts, panel.trials, panel.offset)
     )
     order = np.argsort(counts / trials * np.exp(offset.mean() - offset), kind="stable")
     random = np.random.default_rng(given.seed)
     transform = series.layout.parts["zero"].transform
     centring, slopes, points = transform[0, 1:], transform[1:, 1:], []
     for number in range(count):
-        cuts = (
-            np.arange(1, states) / states if number == 0 else np.sort(random.uniform(0.1, 0.97, states - 1))
-        )
+        cuts = np.arange(1, states) / states if number == 0 else np.sort(random.uniform(0.1, 0.97, states - 1))
         if number % 2:
             # With many zeros, only cuts among the positive counts tell the states apart.
-            cuts = 1 - (1 - cuts) * np.mean(counts > 0) ** (
-                1 - np.arange(states - 1) / max(states - 1, 1) / 2
-            )
+            cuts = 1 - (1 - cuts) * np.mean(counts > 0) ** (1 - np.arange(states - 1) / max(states - 1, 1) / 2)
         groups = np.split(order, (np.sort(cuts) * len(order)).astype(int))
         rate = np.array([(counts[group].sum() + 0.5) / (trials[group].sum() + 1) for group in groups])
         levels = (logit(rate.clip(0.02, 0.98)) if bounded else np.log(rate + 0.05)) - offset.mean()

@@ -27,9 +27,7 @@ def summarised(draws: np.ndarray) -> dict[str, np.ndarray]:
     return {"estimate": draws.mean(0), "lower": lower, "upper": upper}
 
 
-def draw_scenarios(
-    integrator: Integrator, anchors: Anchors, rule: Rule, count: int, seed: int
-) -> list[paths.Scenario]:
+def draw_scenarios(integrator: Integrator, anchors: Anchors, rule: Rule, count: int, seed: int) -> list[paths.Scenario]:
     """About `count` draws of the subject effects given the data, shared out among the anchors."""
     each = max(count // len(anchors.values), 1) if integrator.model.subject_effects else 1
     random, count = np.random.default_rng(seed), each * len(anchors.values)
@@ -76,9 +74,7 @@ class Subjects:
         for own_seed, scenario in zip(seeds, itertools.cycle(self.scenarios)):
             yield (
                 scenario,
-                jax.device_get(
-                    paths.replicate(self.integrator.model, scenario, self.integrator.panel, own_seed)
-                ),
+                jax.device_get(paths.replicate(self.integrator.model, scenario, self.integrator.panel, own_seed)),
             )
 
     @cached_property
@@ -106,9 +102,7 @@ class Subjects:
 
     def state_table(self) -> pd.DataFrame:
         shares = self.series.timeline.cells(self.smoothed)
-        return self._keys().assign(
-            state=shares.argmax(1), **{f"p_state_{k}": p for k, p in enumerate(shares.T)}
-        )
+        return self._keys().assign(state=shares.argmax(1), **{f"p_state_{k}": p for k, p in enumerate(shares.T)})
 
     def best_path(self) -> pd.DataFrame:
         scores = np.median([scenario.scores for scenario in self.scenarios], 0)
@@ -123,10 +117,7 @@ class Subjects:
         subject = {self.series.layout.specification.subject: self.series.timeline.labels}
         effects = {"low": self.levels[:, 0], **dict(zip(names, gaps, strict=True))}
         return pd.concat(
-            [
-                pd.DataFrame({**subject, "effect": name, **summarised(draws)})
-                for name, draws in effects.items()
-            ],
+            [pd.DataFrame({**subject, "effect": name, **summarised(draws)}) for name, draws in effects.items()],
             ignore_index=True,
         )
 
@@ -146,18 +137,14 @@ class Subjects:
         place = timeline.position[chosen], ..., timeline.subject[chosen]
 
         def at(values: np.ndarray, candidate: np.integer) -> np.ndarray:
-            return np.asarray(
-                paths.transitions(self.integrator.model, values, candidate, self.integrator.panel)
-            )[place]
+            return np.asarray(paths.transitions(self.integrator.model, values, candidate, self.integrator.panel))[place]
 
         found = summarised(np.stack(list(map(at, *anchors))))
         if self.estimate.posterior is None:
             found["estimate"] = at(self.estimate.point, self.estimate.change.argmax())
         cell, origin, destination = np.indices(found["estimate"].shape).reshape(3, -1)
         table = self._keys()[chosen].iloc[cell].reset_index(drop=True)
-        return table.assign(
-            origin=origin, destination=destination, **{name: x.ravel() for name, x in found.items()}
-        )
+        return table.assign(origin=origin, destination=destination, **{name: x.ravel() for name, x in found.items()})
 
     def forecast_table(self, ahead: np.ndarray, seed: int) -> pd.DataFrame:
         """For the cells marked `ahead`, which follow their subject's last count."""

@@ -48,9 +48,7 @@ def flags_of(fit: "HmmFit") -> dict[str, list[str]]:
     """Each flag that is raised, with what raised it."""
     found = fit.estimate.boundaries | {
         "empty_state": [str(state) for state in fit.overview.empty_states],
-        "aliased": [
-            f"{name} ({part})" for part, learnt in fit.layout.parts.items() for name in learnt.aliased
-        ],
+        "aliased": [f"{name} ({part})" for part, learnt in fit.layout.parts.items() for name in learnt.aliased],
         "dropped_rows": [f"{fit.overview.n_dropped:,}"] * (fit.overview.n_dropped > 0),
     }
     return {flag: causes for flag, causes in found.items() if causes}
@@ -94,9 +92,7 @@ def _description(fit: "HmmFit") -> str:
     if estimate.posterior is not None:
         lines.append(estimate.posterior.describe())
     elif estimate.loglik is not None:
-        lines.append(
-            f"Maximum likelihood: log-likelihood {estimate.loglik:.2f}, AIC {fit.aic:.1f}, BIC {fit.bic:.1f}."
-        )
+        lines.append(f"Maximum likelihood: log-likelihood {estimate.loglik:.2f}, AIC {fit.aic:.1f}, BIC {fit.bic:.1f}.")
     else:
         lines.append("The parameters are stated, not estimated.")
     return "\n".join(lines)
@@ -150,12 +146,8 @@ def _checks(fit: "HmmFit") -> list[Block]:
         rows["Subjects with Pareto k above 0.7"] = str(found.lpml.unreliable)
         rows |= {"WAIC": f"{found.waic.deviance:.1f}", "DIC": f"{found.dic.deviance:.1f}"}
     if fit.layout.candidates and (effect := fit.study_effect()).eligible:
-        rows["Full study effect, by most probable states"] = (
-            f"{len(effect.subjects):,} of {effect.eligible:,}"
-        )
-        rows["Full study effect, posterior"] = (
-            f"{effect.estimate:.1f} ({effect.lower:.0f}, {effect.upper:.0f})"
-        )
+        rows["Full study effect, by most probable states"] = f"{len(effect.subjects):,} of {effect.eligible:,}"
+        rows["Full study effect, posterior"] = f"{effect.estimate:.1f} ({effect.lower:.0f}, {effect.upper:.0f})"
     return [Heading("Fit and effect"), pd.DataFrame({"statistic": list(rows), "value": list(rows.values())})]
 
 

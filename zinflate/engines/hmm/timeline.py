@@ -133,9 +133,7 @@ def read_timeline(frame: pd.DataFrame, specification: Specification, step: float
             raise InputError(f"No subject has more than one row, so '{name}' shows no movement over time.")
         step = _commonest(distance)
     steps = np.round(distance / step)
-    if (
-        irregular := (np.abs(distance / step - steps) > _ROUNDING * np.maximum(steps, 1) ** 0.5) | (steps < 1)
-    ).any():
+    if (irregular := (np.abs(distance / step - steps) > _ROUNDING * np.maximum(steps, 1) ** 0.5) | (steps < 1)).any():
         place, other, row = pair(irregular)
         raise InputError(
             f"{place} and {time[other]:g} in row {row}, which is irregular: times must be a whole number of "

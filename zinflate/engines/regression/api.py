@@ -62,9 +62,7 @@ def fit(
     if method == "ml" and (priors or draws or checkpoint):
         raise InputError("priors, draws and checkpoint need method bayes.")
     formulas = zero_formula, dispersion_formula, ceiling_formula
-    model = Model(
-        formula, family or default_family(trials), zero, *formulas, trials, weights, integration or "auto"
-    )
+    model = Model(formula, family or default_family(trials), zero, *formulas, trials, weights, integration or "auto")
     if method == "bayes" and device == "all":
         raise InputError("device all needs method ml.")
     with devices.using(device), progress("Fitting"):

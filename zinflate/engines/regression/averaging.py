@@ -22,9 +22,7 @@ _MANY_ROWS, _GRID = 20_000, 1 / 128
 
 def centres(terms: Terms, covariates: Covariates, parameters: np.ndarray) -> np.ndarray:
     """Each part's predictor without random effects, (parts, rows)."""
-    found = np.array(
-        [parameters[where] @ covariates.fixed[part] for part, where in terms.coefficients.items()]
-    )
+    found = np.array([parameters[where] @ covariates.fixed[part] for part, where in terms.coefficients.items()])
     for part, offset in covariates.offsets.items():
         # At no exposure the predictor is minus infinity, and this is as good.
         found[list(terms.designs).index(part)] += np.maximum(offset, -600.0)
@@ -66,13 +64,9 @@ class Averages:
         for index, (part, where) in enumerate(terms.coefficients.items()):
             np.multiply(self.covariates.fixed[part], slopes[index], out=found[where])
         if len(self.directions):
-            by_score = np.einsum(
-                "par,asr->psr", slopes[len(parts) :].reshape(len(parts), -1, rows), self.directions
-            )
+            by_score = np.einsum("par,asr->psr", slopes[len(parts) :].reshape(len(parts), -1, rows), self.directions)
             first = 0
-            for grouping, columns, root in zip(
-                terms.groupings, self.covariates.slopes, terms.roots, strict=True
-            ):
+            for grouping, columns, root in zip(terms.groupings, self.covariates.slopes, terms.roots, strict=True):
                 owners = [parts.index(effect.part) for effect in grouping.effects]
                 found[root] = by_score[owners, first : (first := first + len(owners))] * columns[:, None]
         return found.T
@@ -93,9 +87,7 @@ def average(
     """
     centre = centres(terms, covariates, parameters)
     if effects is None and terms.groupings:
-        spread, directions = _fewest_axes(
-            terms, np.concatenate(loadings(terms, covariates, parameters), axis=1)
-        )
+        spread, directions = _fewest_axes(terms, np.concatenate(loadings(terms, covariates, parameters), axis=1))
     else:
         centre += 0.0 if effects is None else effects
         spread, directions = np.zeros((len(centre), 0, centre.shape[1])), np.zeros((0, 0, 0))
@@ -114,9 +106,7 @@ def evaluate(terms: Terms, cases: Cases, names: tuple[str, ...], slopes: bool) -
         codes, unique = _distinct(np.round(stacked / _GRID) * _GRID)
     shared = Cases._make((unique[:parts], unique[parts:-2].reshape(parts, axes, -1), unique[-2], unique[-1]))
     static = distribution, names, slopes or rounded
-    found = device.map_rows(averages.average, static, _rule_for(terms, shared, names), shared, 128)[
-        ..., codes
-    ]
+    found = device.map_rows(averages.average, static, _rule_for(terms, shared, names), shared, 128)[..., codes]
     if rounded:
         found[:, 0] += np.einsum("qdr,dr->qr", found[:, 1:], stacked[:-2] - unique[:-2, codes])
     return found
@@ -164,13 +154,9 @@ def _rule_for(terms: Terms, cases: Cases, names: tuple[str, ...]) -> Rule:
 def _rule(steps: tuple[float, ...], reach: tuple[float, ...]) -> Rule:
     if not steps:
         return Rule._make((np.ones((1, 1, 1)), np.int64(1)))
-    lines = [
-        h * np.arange(-(_RADIUS // h), (_RADIUS + up) // h + 1) for h, up in zip(steps, reach, strict=True)
-    ]
+    lines = [h * np.arange(-(_RADIUS // h), (_RADIUS + up) // h + 1) for h, up in zip(steps, reach, strict=True)]
     nodes = np.reshape(np.meshgrid(*lines), (len(steps), -1))
-    nodes = nodes[
-        :, np.linalg.norm(nodes - np.clip(nodes, 0, np.array(reach)[:, None]), axis=0) <= _RADIUS + 0.3
-    ]
+    nodes = nodes[:, np.linalg.norm(nodes - np.clip(nodes, 0, np.array(reach)[:, None]), axis=0) <= _RADIUS + 0.3]
     weights = np.exp(-(nodes**2).sum(axis=0) / 2)
     count = -(-len(weights) // _TILE)
     table = np.zeros((1 + len(steps), padded_size(count, 64, 32) * _TILE))

@@ -62,15 +62,11 @@ def frequencies(fit: "RegressionFit") -> pd.DataFrame:
     top = int(sample.covariates.trials.max() if bounded else sample.y.max())
     if top <= MOST_SUMMED:
         edges, every = np.arange(top + 2), np.arange(len(sample.y))
-        expected = device.side_by_side(
-            lambda count: _probability(fit, every, count) @ sample.weights, edges[:-1]
-        )
+        expected = device.side_by_side(lambda count: _probability(fit, every, count) @ sample.weights, edges[:-1])
     else:
         edges = np.unique(np.append(np.arange(12), np.linspace(11, top + 1, _BINS).round()))
         streams = replicate_streams(0, min(REPLICATES, 1 + 10**6 // len(sample.y)))
-        counted = device.side_by_side(
-            lambda rng: _histogram(_outcomes(fit, sample, rng), edges, sample), streams
-        )
+        counted = device.side_by_side(lambda rng: _histogram(_outcomes(fit, sample, rng), edges, sample), streams)
         expected = np.mean(counted, axis=0)
     counts = {"count": edges[:-1].astype(int), "last": edges[1:].astype(int) - 1}
     return pd.DataFrame(counts | {"observed": _histogram(sample.y, edges, sample), "expected": expected})
@@ -88,9 +84,7 @@ def predictive(fit: "RegressionFit", seed: int, prior: bool) -> pd.DataFrame:
 
     def statistics(y: np.ndarray) -> dict[str, float]:
         found = {"share of zeros": (y == 0).mean(), "residual variance": ((y - mean) ** 2).mean()}
-        return found | (
-            {"share at the ceiling": (y == sample.covariates.trials).mean()} if fit.model.trials else {}
-        )
+        return found | ({"share at the ceiling": (y == sample.covariates.trials).mean()} if fit.model.trials else {})
 
     def replicate(rng: np.random.Generator) -> list[float]:
         parameters = (
@@ -98,15 +92,11 @@ def predictive(fit: "RegressionFit", seed: int, prior: bool) -> pd.DataFrame:
             if fit.bayes and prior
             else some_parameters(fit, rng)
         )
-        return list(
-            statistics(draw_outcomes(fit.terms, sample.covariates, sample.groups, parameters, rng)).values()
-        )
+        return list(statistics(draw_outcomes(fit.terms, sample.covariates, sample.groups, parameters, rng)).values())
 
     observed = pd.Series(statistics(sample.y))
     simulated = np.array(device.side_by_side(replicate, replicate_streams(seed, REPLICATES)))
-    tail = np.minimum(
-        (simulated <= observed.to_numpy()).sum(axis=0), (simulated >= observed.to_numpy()).sum(axis=0)
-    )
+    tail = np.minimum((simulated <= observed.to_numpy()).sum(axis=0), (simulated >= observed.to_numpy()).sum(axis=0))
     lower, middle, upper = np.quantile(simulated, [0.025, 0.5, 0.975], axis=0)
     columns = {"statistic": observed.index, "observed": observed.to_numpy(), "simulated": middle}
     return pd.DataFrame(

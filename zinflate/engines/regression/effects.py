@@ -49,13 +49,9 @@ def table(
     by: str | None,
     data: Any,
 ) -> pd.DataFrame:
-    names = (
-        variables(fit) if variable is None else [variable] if isinstance(variable, str) else list(variable)
-    )
+    names = variables(fit) if variable is None else [variable] if isinstance(variable, str) else list(variable)
     if not names or (values is not None and (len(names) != 1 or len(values) < 2)):
-        raise InputError(
-            "effects needs a covariate; values needs exactly one, and at least two settings of it."
-        )
+        raise InputError("effects needs a covariate; values needs exactly one, and at least two settings of it.")
     if by is not None and data is None and by not in fit.sample.rows.frame:
         raise InputError(f"The fit keeps only its model's columns, and '{by}' is not one. Pass data too.")
     rows = usable_rows(fit, data, () if by is None else (by,))
@@ -65,17 +61,13 @@ def table(
     if not len(rows):
         raise InputError("No row has all of the model's covariates.")
     weighted = fit.model.weights is not None and (data is None or fit.model.weights in rows.frame)
-    weights = (
-        np.nan_to_num(rows.get(str(fit.model.weights), columns.numbers)) if weighted else np.ones(len(rows))
-    )
+    weights = np.nan_to_num(rows.get(str(fit.model.weights), columns.numbers)) if weighted else np.ones(len(rows))
     subgroups = {None: np.ones(len(rows), bool)} if by is None else _subgroups(rows, by)
     records = []
     for name in names:
         for contrast in contrasts(fit.terms, rows, name, values):
             for level, member in subgroups.items():
-                part = Contrast(
-                    contrast.label, contrast.before[member], contrast.after[member], contrast.distance
-                )
+                part = Contrast(contrast.label, contrast.before[member], contrast.after[member], contrast.distance)
                 found = infer(fit.terms, fit.estimates, rows.where(member), weights[member], name, part)
                 numbers = zip(COMPONENTS, *found, p_values(fit, found), strict=True)
                 records += [(level, name, contrast.label, *row) for row in numbers]
@@ -86,9 +78,7 @@ def table(
 def _subgroups(rows: Rows, by: str) -> dict[Any, np.ndarray]:
     groups = rows.get(by, columns.labels).remove_unused_categories()
     if len(groups.categories) > MOST_SUBGROUPS:
-        raise InputError(
-            f"'{by}' has {len(groups.categories):,} values; by takes at most {MOST_SUBGROUPS:,}."
-        )
+        raise InputError(f"'{by}' has {len(groups.categories):,} values; by takes at most {MOST_SUBGROUPS:,}.")
     return {level: groups.codes == code for code, level in enumerate(groups.categories)}
 
 
@@ -98,12 +88,7 @@ def contrasts(terms: Terms, rows: Rows, name: str, values: Sequence[Any] | None)
         raise InputError(f"The model has no covariate '{name}'.{hint}")
     current = rows.get(name, terms.readers[name])
     if values is None:
-        own = (
-            v.levels
-            for d in terms.designs.values()
-            for v in d.variables
-            if v.levels and list(v.readers) == [name]
-        )
+        own = (v.levels for d in terms.designs.values() for v in d.variables if v.levels and list(v.readers) == [name])
         values = next(own, None) if isinstance(current, pd.Categorical) else None
         values = values or (list(current.categories) if isinstance(current, pd.Categorical) else None)
     if values is None and np.isin(current, (0, 1)).all():
@@ -139,12 +124,8 @@ def _constant(value: Any, count: int) -> Values:
 def infer(
     terms: Terms, estimates: Estimates, rows: Rows, weights: np.ndarray, name: str, contrast: Contrast
 ) -> Inference:
-    before, after = (
-        checked_covariates(terms, rows.replace(name, v)) for v in (contrast.before, contrast.after)
-    )
-    changed = np.concatenate(
-        [(before.fixed[part] != after.fixed[part]).any(axis=1) for part in terms.designs]
-    )
+    before, after = (checked_covariates(terms, rows.replace(name, v)) for v in (contrast.before, contrast.after))
+    changed = np.concatenate([(before.fixed[part] != after.fixed[part]).any(axis=1) for part in terms.designs])
     if (changed & estimates.aliased).any():
         # The data cannot tell this change from that of another column.
         return Inference(*np.full((4, len(COMPONENTS)), np.nan))

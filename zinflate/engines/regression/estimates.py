@@ -69,14 +69,10 @@ class Estimates:
         along, flat = gradient @ self.axes, np.isinf(self.sds)
         if robust and self.robust is None:
             return np.full(len(along), np.nan)
-        scaled = (
-            along @ self.robust if robust and self.robust is not None else along * np.where(flat, 0, self.sds)
-        )
+        scaled = along @ self.robust if robust and self.robust is not None else along * np.where(flat, 0, self.sds)
         errors = np.sqrt(np.einsum("ij,ij->i", scaled, scaled))
         if flat.any():
-            errors[np.linalg.norm(along[:, flat], axis=1) > _FLAT_SHARE * np.linalg.norm(along, axis=1)] = (
-                np.nan
-            )
+            errors[np.linalg.norm(along[:, flat], axis=1) > _FLAT_SHARE * np.linalg.norm(along, axis=1)] = np.nan
         return errors
 
     def infer(
@@ -105,9 +101,7 @@ class Estimates:
 
 
 def summarise_draws(values: np.ndarray) -> Inference:
-    return Inference(
-        values.mean(axis=1), values.std(axis=1, ddof=1), *np.quantile(values, [0.025, 0.975], axis=1)
-    )
+    return Inference(values.mean(axis=1), values.std(axis=1, ddof=1), *np.quantile(values, [0.025, 0.975], axis=1))
 
 
 def normal_interval(estimate: np.ndarray, se: np.ndarray, link: Link = IDENTITY) -> Inference:

@@ -33,26 +33,18 @@ def likelihood_of(sample: Sample, scaling: Scaling) -> Likelihood:
     if batches(sample):
         return ShardedBlocks((sample, scaling), mesh) if mesh else Blocks([(sample, scaling)])
     if mesh:
-        raise InputError(
-            "device all takes models with one grouping factor at most, integrated by quadrature."
-        )
+        raise InputError("device all takes models with one grouping factor at most, integrated by quadrature.")
     integration, finest = sample.terms.model.integration, sample.terms.groupings[0]
     few_effects = len(finest.effects) <= MOST_EFFECTS
     if integration != "laplace" and few_effects and (seating := Seating(sample, scaling)).feasible:
         return Nested(sample, scaling, seating)
     if integration == "quadrature":
-        reason = (
-            "is crossed with too many other groups" if few_effects else f"has over {MOST_EFFECTS} effects"
-        )
-        raise InputError(
-            f"Quadrature is out of reach, because '{finest.name}' {reason}. Use integration auto."
-        )
+        reason = "is crossed with too many other groups" if few_effects else f"has over {MOST_EFFECTS} effects"
+        raise InputError(f"Quadrature is out of reach, because '{finest.name}' {reason}. Use integration auto.")
     return Laplace(sample, scaling)
 
 
-def run_stages(
-    likelihood: Likelihood, jobs: Sequence[tuple[int, Stages[T]]], pull: Pull | None = None
-) -> list[T]:
+def run_stages(likelihood: Likelihood, jobs: Sequence[tuple[int, Stages[T]]], pull: Pull | None = None) -> list[T]:
     """Drive each job, a member's number and its stages, to its end. `pull` acts on every climb."""
     results: dict[int, T] = {}
     answers: dict[int, Any] = dict.fromkeys(range(len(jobs)))
@@ -82,9 +74,7 @@ def search(
     return run_stages(likelihood, jobs, pull)
 
 
-def maximise_all(
-    members: Sequence[tuple[Sample, Scaling]], seed: int, width: int | None = None
-) -> list[Optimum]:
+def maximise_all(members: Sequence[tuple[Sample, Scaling]], seed: int, width: int | None = None) -> list[Optimum]:
     """On a GPU, or given a `width`, the members share each stage. A CPU's cores take one member each."""
     if batches(members[0][0]) and (width or not (device.on_cpu() or device.mesh())):
         return search(Blocks(members, width), members, seed)

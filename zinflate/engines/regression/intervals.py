@@ -78,11 +78,7 @@ def _profile(fit: "RegressionFit") -> dict[str, np.ndarray]:
     (top,) = likelihood.climb([(0, Climb(scaling.position_of(fit.estimates.values), rungs, FINE))])
     links = [LINKS[quantity.kind] for quantity in quantities(fit.terms)]
     wanted = np.flatnonzero(wald.se > 0).tolist()
-    jobs = [
-        (0, _limit(fit.terms, scaling, top, index, links[index], sign))
-        for index in wanted
-        for sign in (-1, 1)
-    ]
+    jobs = [(0, _limit(fit.terms, scaling, top, index, links[index], sign)) for index in wanted for sign in (-1, 1)]
     limits = np.full((len(links), 2), np.nan)
     with progress("Profiling"):
         limits[wanted] = np.reshape(fitter.run_stages(likelihood, jobs), (-1, 2))

@@ -45,16 +45,11 @@ def sample_fields(sample: Sample, scaling: Scaling) -> dict[str, Any]:
     frame, digest = sample.rows.frame, hashlib.sha256(np.ascontiguousarray(sample.y).data)
     if sample.terms.model.weights:
         digest.update(np.ascontiguousarray(sample.weights).data)
-    names = (
-        name if name in frame.columns else find(frame, name).name
-        for name in model_readers(sample.terms.model)
-    )
+    names = (name if name in frame.columns else find(frame, name).name for name in model_readers(sample.terms.model))
     used = frame[list(dict.fromkeys(names))]
     if len(sample.y) < len(frame):
         # Rows may have been dropped for another model's sake, and must stay so.
-        outcome = find(
-            used, next(iter(expression(str(sample.terms.model.formulas["mean"].response)).readers))
-        )
+        outcome = find(used, next(iter(expression(str(sample.terms.model.formulas["mean"].response)).readers)))
         used = used.copy(deep=False)
         used[outcome.name] = outcome.where(np.isin(np.arange(len(frame)), sample.rows.index()))
     return {

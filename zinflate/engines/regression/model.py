@@ -40,20 +40,14 @@ class Model:
         if not isinstance(self.weights, str | None):
             raise InputError("weights must be the name of a column.")
         if self.ceiling_formula is not None and not (self.distribution.bounded and self.zero != "none"):
-            raise InputError(
-                "ceiling_formula needs a family with trials, and zero set to inflated or hurdle."
-            )
+            raise InputError("ceiling_formula needs a family with trials, and zero set to inflated or hurdle.")
         unused = {
             "zero": "zero is 'none'. Set zero to inflated or hurdle",
             "dispersion": f"the {self.family} family has none",
         }
         for part, reason in unused.items():
             text = getattr(self, f"{part}_formula")
-            if (
-                part not in self.distribution.parts
-                and text
-                and parse(text, "1") != parse(_DEFAULT_FORMULAS[part], "1")
-            ):
+            if part not in self.distribution.parts and text and parse(text, "1") != parse(_DEFAULT_FORMULAS[part], "1"):
                 raise InputError(f"{part}_formula was given, but {reason}.")
         if self.formulas["mean"].response is None:
             raise InputError(f"The formula '{self.formula}' needs the outcome before its '~'.")
@@ -74,9 +68,7 @@ class Model:
             "dispersion_formula": not kind.dispersed,
             "ceiling_formula": zero == "none" or not kind.bounded,
         }
-        return cls(
-            formula, family, zero, **{name: value for name, value in options.items() if not useless.get(name)}
-        )
+        return cls(formula, family, zero, **{name: value for name, value in options.items() if not useless.get(name)})
 
     @property
     def distribution(self) -> Distribution:
@@ -96,17 +88,13 @@ class Model:
             text = getattr(self, f"{part}_formula") or _DEFAULT_FORMULAS[part]
             formula = _tagged(parse(text if "~" in str(text) else f"~ {text}", mean.fixed), part)
             if formula.response is not None:
-                raise InputError(
-                    f"{part}_formula must have nothing before its '~', not '{formula.response}'."
-                )
+                raise InputError(f"{part}_formula must have nothing before its '~', not '{formula.response}'.")
             found[part] = dataclasses.replace(formula, random=mean.random * formula.inherits + formula.random)
         return found
 
     def _check_trials(self) -> None:
         if self.distribution.bounded and self.trials is None:
-            raise InputError(
-                f"The {self.family} family needs trials: a column or a number, such as days asked about."
-            )
+            raise InputError(f"The {self.family} family needs trials: a column or a number, such as days asked about.")
         if self.trials is None:
             return
         if not self.distribution.bounded:
@@ -115,35 +103,25 @@ class Model:
                 f"offset(log({self.trials})) to the formula."
             )
         if not isinstance(self.trials, str) and not (
-            isinstance(self.trials, numbers.Real)
-            and float(self.trials).is_integer()
-            and float(self.trials) > 0
+            isinstance(self.trials, numbers.Real) and float(self.trials).is_integer() and float(self.trials) > 0
         ):
             raise InputError("trials must be the name of a column, or a whole number above 0.")
 
 
 def _tagged(formula: Formula, part: str) -> Formula:
-    random = (
-        dataclasses.replace(term, tag=term.tag or f"{part} {i}") for i, term in enumerate(formula.random)
-    )
+    random = (dataclasses.replace(term, tag=term.tag or f"{part} {i}") for i, term in enumerate(formula.random))
     return dataclasses.replace(formula, random=tuple(random))
 
 
 def _with_exposure(formula: str, trials: str, bounded: bool) -> str:
     offsets = [f"offset({text})" for text in parse(formula).offsets if trials in expression(text).readers]
     if not bounded:
-        return (
-            formula
-            if offsets
-            else f"{formula} + offset(log({trials if trials.isidentifier() else f'`{trials}`'}))"
-        )
+        return formula if offsets else f"{formula} + offset(log({trials if trials.isidentifier() else f'`{trials}`'}))"
     if not offsets:
         return formula
     split = pieces(formula)
     response, terms = split[: split.index("~")], split[split.index("~") + 1 :]
-    kept = " ".join(
-        f"{sign} {' '.join(part)}" for sign, part in summands(terms, formula) if part[0] not in offsets
-    )
+    kept = " ".join(f"{sign} {' '.join(part)}" for sign, part in summands(terms, formula) if part[0] not in offsets)
     return f"{' '.join(response)} ~ {kept.removeprefix('+ ') or 1}"
 
 

@@ -73,9 +73,7 @@ def _legend(figure: "Figure", panel: "Axes") -> None:
 
 
 def _curve(panel: "Axes", x: pd.Series, y: pd.Series, index: int, label: str) -> None:
-    panel.plot(
-        x, y, label=label, markevery=max(1, len(x) // 12), markerfacecolor="white", **series_style(index)
-    )
+    panel.plot(x, y, label=label, markevery=max(1, len(x) // 12), markerfacecolor="white", **series_style(index))
 
 
 def histogram(fits: Fits) -> "Figure":
@@ -100,9 +98,7 @@ def histogram(fits: Fits) -> "Figure":
             # The zeros would otherwise flatten the rest.
             axes[0].set_yscale("function", functions=(lambda y: np.sqrt(np.maximum(y, 0)), np.square))
             axes[0].set(ylabel="Share of rows (square-root scale)", ylim=(0, None))
-            axes[0].set_yticks(
-                [t for t in (0, 0.01, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8) if t <= axes[0].get_ylim()[1]]
-            )
+            axes[0].set_yticks([t for t in (0, 0.01, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8) if t <= axes[0].get_ylim()[1]])
         _legend(figure, axes[0])
     return figure
 
@@ -121,9 +117,7 @@ def observed_minus_expected(fits: Fits) -> "Figure":
 
 def p_values(fits: Fits) -> "Figure":
     tables = {label: _slopes(fit).set_index(["part", "term"]).p.dropna() for label, fit in fits.items()}
-    terms = sorted(
-        dict.fromkeys(key for table in tables.values() for key in table.index), key=lambda key: key[0]
-    )
+    terms = sorted(dict.fromkeys(key for table in tables.values() for key in table.index), key=lambda key: key[0])
     terms = terms[:MOST_TERMS]
     with panels(height=1.6 + 0.3 * len(terms)) as (figure, (panel,)):
         for between in range(len(terms) - 1):
@@ -135,9 +129,7 @@ def p_values(fits: Fits) -> "Figure":
             panel.plot(p, heights, label=label, **point_style(index))
         _term_axis(panel, [f"{part}: {term}" for part, term in terms])
         panel.set(xscale="log", xlim=(7e-5, 1.3), xlabel="p-value")
-        panel.set_xticks(
-            [1e-4, 1e-3, 0.01, 0.05, 0.2, 1], ["\u22640.0001", "0.001", "0.01", "0.05", "0.2", "1"]
-        )
+        panel.set_xticks([1e-4, 1e-3, 0.01, 0.05, 0.2, 1], ["\u22640.0001", "0.001", "0.01", "0.05", "0.2", "1"])
         panel.minorticks_off()
         _legend(figure, panel)
     return figure
@@ -150,9 +142,7 @@ def rootogram(fit: "RegressionFit") -> "Figure":
     table = _shares(fit)
     observed, expected = np.sqrt(table.observed * fit.n_obs), np.sqrt(table.expected * fit.n_obs)
     with panels() as (figure, (panel,)):
-        panel.bar(
-            table.middle, observed, 0.9 * table.width, expected - observed, color=GREY, label="observed"
-        )
+        panel.bar(table.middle, observed, 0.9 * table.width, expected - observed, color=GREY, label="observed")
         _curve(panel, table.middle, expected, 0, "expected")
         panel.axhline(0, color="black", linewidth=0.8)
         panel.use_sticky_edges = False
@@ -238,9 +228,7 @@ def forest(fit: "RegressionFit") -> "Figure":
             _term_axis(panel, list(rows.term))
             ratios = _round_ratios(*np.clip(panel.get_xlim(), -600, 600))
             panel.set_xticks(np.log(ratios), [f"{ratio:g}" for ratio in ratios])
-            panel.set(
-                title=f"{part.capitalize()} part", xlabel=f"{wording.ratio_name(fit.model, part)} (log scale)"
-            )
+            panel.set(title=f"{part.capitalize()} part", xlabel=f"{wording.ratio_name(fit.model, part)} (log scale)")
     return figure
 
 

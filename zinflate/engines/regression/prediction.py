@@ -65,9 +65,7 @@ def exposed(covariates: Covariates) -> np.ndarray:
 
 def predict(fit: "RegressionFit", data: Any, kind: str, count: int | None, per_subject: bool) -> pd.DataFrame:
     _check_kind(fit, kind, count)
-    groups = (
-        tuple(name for grouping in fit.terms.groupings for name in grouping.columns) if per_subject else ()
-    )
+    groups = tuple(name for grouping in fit.terms.groupings for name in grouping.columns) if per_subject else ()
     rows = usable_rows(fit, data, groups)
     own = SubjectEffects(fit) if groups else None
     found, positions = np.full((3, len(rows.frame)), np.nan), rows.index()
@@ -79,12 +77,8 @@ def predict(fit: "RegressionFit", data: Any, kind: str, count: int | None, per_s
         part = Rows(rows.frame, positions[start : start + chunk], cache=rows.cache)
         covariates = checked_covariates(fit.terms, part)
         result = _infer(fit, part, covariates, kind, count or 0, own)
-        certain = (
-            np.nan if kind not in ("mean", "p_zero", "probability") else float(kind != "mean" and not count)
-        )
-        found[:, part.index()] = np.where(
-            exposed(covariates), [result.estimate, result.lower, result.upper], certain
-        )
+        certain = np.nan if kind not in ("mean", "p_zero", "probability") else float(kind != "mean" and not count)
+        found[:, part.index()] = np.where(exposed(covariates), [result.estimate, result.lower, result.upper], certain)
 
     device.side_by_side(fill, range(0, len(rows), chunk))
     return pd.DataFrame(found.T, index=rows.frame.index, columns=["estimate", "lower", "upper"], copy=False)
@@ -118,9 +112,7 @@ def _infer(
     effects, doubt = own.of(rows, covariates) if own else (None, None)
 
     def evaluated(parameters: np.ndarray, slopes: bool) -> averaging.Averages:
-        found = averaging.average(
-            fit.terms, covariates, parameters, KINDS[kind], slopes, float(count), effects
-        )
+        found = averaging.average(fit.terms, covariates, parameters, KINDS[kind], slopes, float(count), effects)
         return found.ratio() if len(KINDS[kind]) > 1 else found
 
     def statistic(parameters: np.ndarray, slopes: bool) -> tuple[np.ndarray, np.ndarray | None]:

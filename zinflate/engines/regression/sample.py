@@ -64,9 +64,7 @@ class Sample:
         if self.n_obs == len(self.y):
             return self
         if self.n_obs > MAX_EXPANDED:
-            raise InputError(
-                f"The weights add up to {self.n_obs:,} rows; simulation takes up to {MAX_EXPANDED:,}."
-            )
+            raise InputError(f"The weights add up to {self.n_obs:,} rows; simulation takes up to {MAX_EXPANDED:,}.")
         expanded = self.take(np.repeat(np.arange(len(self.y)), self.weights.astype(int)))
         return dataclasses.replace(expanded, weights=np.ones(self.n_obs))
 
@@ -85,9 +83,7 @@ def model_readers(model: Model) -> dict[str, Reader]:
     return found | terms.exposure_readers(model) | ({model.weights: columns.numbers} if model.weights else {})
 
 
-def select(
-    model: Model, frame: pd.DataFrame, peers: Sequence[Model] = (), learnt: Terms | None = None
-) -> Sample:
+def select(model: Model, frame: pd.DataFrame, peers: Sequence[Model] = (), learnt: Terms | None = None) -> Sample:
     """Drop the rows that say nothing, from all parts at once, and refuse those that cannot be right.
 
     Rows that any of `peers` lacks a value for are dropped too, so that the models can be compared.
@@ -181,8 +177,6 @@ def check_identified(sample: Sample) -> None:
     blocks = [len(block) for grouping in sample.terms.groupings for block in grouping.blocks]
     size = len(sample.terms.labels) + sum(count * (count + 1) // 2 for count in blocks)
     if size > sample.n_obs:
-        raise NotIdentified(
-            f"The model has {size} parameters but only {sample.n_obs} rows. Remove some terms."
-        )
+        raise NotIdentified(f"The model has {size} parameters but only {sample.n_obs} rows. Remove some terms.")
     if not size:
         raise NotIdentified("The model has no parameter to estimate. Add an intercept or a term.")

@@ -43,18 +43,13 @@ class Scaling:
         whitened = {design: whiten(covariates.fixed[part]) for design, part in designs.items()}
         order = ordered_parts(terms.model.distribution)
         random = (
-            _scale_effects(g, slopes, order)
-            for g, slopes in zip(terms.groupings, covariates.slopes, strict=True)
+            _scale_effects(g, slopes, order) for g, slopes in zip(terms.groupings, covariates.slopes, strict=True)
         )
-        varying = {effect.part for grouping in terms.groupings for effect in grouping.effects} | set(
-            covariates.offsets
-        )
+        varying = {effect.part for grouping in terms.groupings for effect in grouping.effects} | set(covariates.offsets)
         constant = frozenset(
             part for part, d in terms.designs.items() if d.names == (INTERCEPT,) and part not in varying
         )
-        return cls(
-            {part: whitened[design] for part, design in terms.designs.items()}, tuple(random), constant
-        )
+        return cls({part: whitened[design] for part, design in terms.designs.items()}, tuple(random), constant)
 
     @cached_property
     def coefficients(self) -> dict[str, np.ndarray]:
@@ -76,9 +71,7 @@ class Scaling:
         """Where each entry of each root lies in a position; -1 where it is fixed at 0."""
         found, start = [], self.coefficient_count
         for effects in self.random:
-            found.append(
-                np.where(effects.free, start + effects.free.cumsum().reshape(effects.free.shape) - 1, -1)
-            )
+            found.append(np.where(effects.free, start + effects.free.cumsum().reshape(effects.free.shape) - 1, -1))
             start += effects.free.sum()
         return found
 
@@ -127,6 +120,4 @@ def _scale_effects(grouping: Grouping, slopes: np.ndarray, part_order: tuple[str
     order = sorted(range(len(effects)), key=lambda j: part_order.index(effects[j].part))
     transform, blocks = transform[:, order], np.array([effects[j].block for j in order])
     parts = tuple(effects[j].part for j in order)
-    return ScaledEffects(
-        parts, transform.T @ slopes, transform, np.tril(blocks[:, None] == blocks), grouping.count
-    )
+    return ScaledEffects(parts, transform.T @ slopes, transform, np.tril(blocks[:, None] == blocks), grouping.count)

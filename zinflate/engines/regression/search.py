@@ -27,7 +27,7 @@ MANY_SUBJECTS = 10_000
 _RACE_EVALUATIONS = 40
 _SAME_PEAK = 0.01
 _CONTENDERS = 4
-_WAVE, _MOST_WAVES = 24, 3
+_WAVE, _MOST_WAVES, _OFTEN = 24, 3, 4
 _WEAK_CURVATURE = 3.0
 
 
@@ -63,6 +63,7 @@ class Peak:
     hessian: np.ndarray
     status: Status
     rungs: tuple[int, ...]
+    tolerance: float
     # Where subjects are independent: their scores' summed outer products, and their shares of `value`.
     score_products: np.ndarray | None = None
     subject_values: np.ndarray | None = None
@@ -121,12 +122,12 @@ class Search:
             for _ in range(_MOST_WAVES if level <= (inflated and not self.scaling.random) else 0):
                 if not self._in_doubt(peaks, inflated):
                     break
-                wider = self.starts.scattered(
-                    _WAVE // (1 if inflated else 6) // (4 if self.scaling.random else 1)
-                )
+                wider = self.starts.scattered(_WAVE // (1 if inflated else 6) // (4 if self.scaling.random else 1))
                 before, tried = _distinct(peaks)[0].value, tried + len(wider)
                 peaks += yield from self._race(wider, level)
-                if _distinct(peaks)[0].value < before + _SAME_PEAK:
+                best_value = _distinct(peaks)[0].value
+                found_by = sum(peak.value > best_value - _SAME_PEAK for peak in peaks)
+                if best_value < before + _SAME_PEAK or found_by >= _OFTEN:
                     break
         leader, *others = _contenders(peaks, 3.0 if self.axes else 0.5)
         best = yield from self._settle(leader)
@@ -147,25 +148,26 @@ class Search:
         """Starts that disagree call for more, and so does a weakly determined mixture, which has many peaks."""
         best, *others = _distinct(peaks)
         rivals = [peak for peak in others if peak.status == Status.CONVERGED]
-        weak = inflated and not self.scaling.random and best.axes[0][0] < _WEAK_CURVATURE
+        sloped = inflated and self.starts.has_class_terms and not self.scaling.random
+        weak = sloped and best.axes[0][0] < _WEAK_CURVATURE
         return bool(rivals) or weak or best.status != Status.CONVERGED
 
     def _race(self, starts: list[np.ndarray], level: int) -> Stages[list[Peak]]:
-        # With one contender left and no rule to refine, this climb can be the last.
-        last = len(starts) == 1 and level == self.level_count - 1 and not self.axes
+        # With one contender left, this climb can be the last.
+        last = len(starts) == 1 and level == self.level_count - 1
         tolerance = FINE if last else ROUGH
-        return (
-            yield [Climb(start, (0,) * self.axes, tolerance, _RACE_EVALUATIONS, level) for start in starts]
-        )
+        return (yield [Climb(start, (0,) * self.axes, tolerance, _RACE_EVALUATIONS, level) for start in starts])
 
     def _settle(self, peak: Peak) -> Stages[Optimum]:
         optimum = Optimum(peak)
         for _ in range(4 if self.axes else 0):
             optimum = yield from self._refine(peak)
-            (peak,) = yield [Climb(_stepped(optimum.peak), optimum.peak.rungs, FINE, 40)]
+            if _is_fine(peak := optimum.peak):
+                break
+            (peak,) = yield [Climb(_stepped(peak), peak.rungs, FINE, 40)]
             if peak.value - optimum.peak.value < 0.3:
                 break
-        if peak.status != Status.CONVERGED or peak.shift(peak.gradient) ** 2 > 2 * FINE:
+        if not _is_fine(peak):
             (peak,) = yield [Climb(peak.position, peak.rungs, FINE, self._patience)]
         small_sd = any(np.abs(peak.position[np.diag(root)]).min() < 0.05 for root in self.scaling.roots)
         if peak.status == Status.CONVERGED and (small_sd or peak.flat(self.scaling, FINE).any()):
@@ -206,13 +208,15 @@ class Search:
         return Optimum(peak, float(errors.sum()), float(shifts.sum()), accurate=False)
 
 
+def _is_fine(peak: Peak) -> bool:
+    return peak.status == Status.CONVERGED and peak.tolerance <= FINE
+
+
 def _change(peak: Peak, finer: Peak) -> float:
     """How much the log-likelihood changed, unless the subjects' changes cancelled by luck."""
     if peak.subject_values is None or finer.subject_values is None:
         return abs(finer.value - peak.value)
-    return max(
-        abs(finer.value - peak.value), float(np.linalg.norm(finer.subject_values - peak.subject_values))
-    )
+    return max(abs(finer.value - peak.value), float(np.linalg.norm(finer.subject_values - peak.subject_values)))
 
 
 def _stepped(peak: Peak) -> np.ndarray:

@@ -31,9 +31,7 @@ def draw_outcomes(
     """One outcome for each row, with new effects for each group."""
     predictors = averaging.centres(terms, covariates, parameters)
     for loading, codes in zip(averaging.loadings(terms, covariates, parameters), groups, strict=True):
-        predictors += (loading * rng.standard_normal((loading.shape[1], codes.max() + 1))[:, codes]).sum(
-            axis=1
-        )
+        predictors += (loading * rng.standard_normal((loading.shape[1], codes.max() + 1))[:, codes]).sum(axis=1)
     rows = predictors, covariates.trials, np.arange(predictors.shape[1], dtype=np.uint32)
     static, seed = (terms.model.distribution,), rng.integers(2**63)
     return device.map_rows(averages.draw, static, seed, rows, _CHUNK, fixed=True) * exposed(covariates)
@@ -56,9 +54,7 @@ def some_parameters(fit: "RegressionFit", rng: np.random.Generator) -> np.ndarra
 
 
 def simulate(fit: "RegressionFit", replicates: int, seed: int, data: Any) -> pd.DataFrame:
-    rows = usable_rows(
-        fit, data, tuple(name for grouping in fit.terms.groupings for name in grouping.columns)
-    )
+    rows = usable_rows(fit, data, tuple(name for grouping in fit.terms.groupings for name in grouping.columns))
     check_whole("replicates", replicates, 1, MOST_CELLS // max(len(rows.frame), 1))
     found = np.full((replicates, len(rows.frame)), np.nan)
     if len(rows):

@@ -23,6 +23,7 @@ class Starts:
         if distribution.zero != "none" and counted.any():
             link = np.where(counted, link, link[counted].mean())
         self.usual[scaling.coefficients["mean"]] = self._fitted("mean", link)
+        self.has_class_terms = any(len(scaling.coefficients[part]) > 1 for part in self._class_parts)
         self._class_slopes = np.zeros(scaling.size)
         for part in distribution.class_parts:
             at_end, where = y == (0 if part == "zero" else trials), scaling.coefficients[part]
@@ -39,7 +40,7 @@ class Starts:
         """The usual start. Inflated likelihoods have several peaks, so they get steep and reversed ones too."""
         if not self.mixture:
             return [self.usual]
-        slopes = (0.0, 3.0, -2.0) if self._class_slopes.any() else (0.0,)
+        slopes = (0.0, 3.0, -2.0) if self.has_class_terms else (0.0,)
         return [self.usual + slope * self._class_slopes for slope in slopes] + self.scattered(2)
 
     def scattered(self, count: int) -> list[np.ndarray]:
@@ -50,6 +51,9 @@ class Starts:
             for part in self._class_parts:
                 where = scaling.coefficients[part]
                 spread[where] = (2.0, 5.0, 12.0)[index % 3] / np.sqrt(max(len(where), 1))
+            for root in scaling.roots[1:]:
+                # These are held while the starts race, so they must be the same in all.
+                spread[root[root >= 0]] = 0.0
             # A rare level's column is large, and a full step would strand it on a plateau.
             spread /= np.maximum(1, scaling.reach / 4)
             found.append(self.usual + spread * self._rng.standard_normal(scaling.size))

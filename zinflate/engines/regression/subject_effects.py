@@ -31,31 +31,20 @@ class SubjectEffects:
         steps = _STEP * (estimates.axes[:, finite] * estimates.sds[finite]).T
         self._fit, self._parameters = fit, estimates.values + np.vstack([np.zeros(fit.terms.size), steps])
         likelihood = Laplace(fit.sample, scaling)
-        self._found = [
-            likelihood.posterior(scaling.position_of(parameters)) for parameters in self._parameters
-        ]
+        self._found = [likelihood.posterior(scaling.position_of(parameters)) for parameters in self._parameters]
 
     def of(self, rows: Rows, covariates: Covariates) -> tuple[np.ndarray, np.ndarray]:
         """What they add to each predictor (parts, rows), and a root of its covariance (parts, axes, rows)."""
         terms = self._fit.terms
-        codes = [
-            self._known(rows, *pair) for pair in zip(terms.groupings, self._fit.sample.groups, strict=True)
-        ]
+        codes = [self._known(rows, *pair) for pair in zip(terms.groupings, self._fit.sample.groups, strict=True)]
         added = []
         for parameters, (modes, _) in zip(self._parameters, self._found, strict=True):
             groups = zip(averaging.loadings(terms, covariates, parameters), modes, codes, strict=True)
-            added.append(
-                np.sum([(loading * mode[:, own]).sum(axis=1) for loading, mode, own in groups], axis=0)
-            )
-        whole = (
-            np.array([averaging.centres(terms, covariates, parameters) for parameters in self._parameters])
-            + added
-        )
+            added.append(np.sum([(loading * mode[:, own]).sum(axis=1) for loading, mode, own in groups], axis=0))
+        whole = np.array([averaging.centres(terms, covariates, parameters) for parameters in self._parameters]) + added
         finest = averaging.loadings(terms, covariates, self._parameters[0])[0]
         own_doubt = np.einsum("psr,skr->pkr", finest, self._found[0][1][..., codes[0]])
-        return added[0], np.concatenate(
-            [own_doubt, (whole[1:] - whole[0]).transpose(1, 0, 2) / _STEP], axis=1
-        )
+        return added[0], np.concatenate([own_doubt, (whole[1:] - whole[0]).transpose(1, 0, 2) / _STEP], axis=1)
 
     def _known(self, rows: Rows, grouping: Grouping, fitted: np.ndarray) -> np.ndarray:
         def keys(source: Rows) -> pd.MultiIndex:

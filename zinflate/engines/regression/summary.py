@@ -22,9 +22,7 @@ def title(fit: "RegressionFit") -> str:
 
 def summary_blocks(fit: "RegressionFit") -> list[Block]:
     groups = "".join(f", {grouping.count:,} groups of {grouping.name}" for grouping in fit.terms.groupings)
-    blocks: list[Block] = [Note(f"The fit did not converge; do not report it. {fit.failure}")] * bool(
-        fit.failure
-    )
+    blocks: list[Block] = [Note(f"The fit did not converge; do not report it. {fit.failure}")] * bool(fit.failure)
     blocks.append(f"{fit.model.formula}\n{fit.n_obs:,} rows{groups}")
     blocks += [Note(message) for message in fit.flags.values()]
     for part, table in fit.coefficients.groupby("part", sort=False):
@@ -35,9 +33,7 @@ def summary_blocks(fit: "RegressionFit") -> list[Block]:
         names = random.parameter.map({"sd": "SD of ", "corr": "Correlation of "}) + random.term
         columns = {"Parameter": names, "Group": random.group, "Estimate": random.estimate}
         blocks += [Heading("Random effects"), pd.DataFrame(columns | {"95% interval": intervals(random)})]
-        blocks.append(
-            "The parts' estimates and ratios hold for a given group; effects() averages over groups."
-        )
+        blocks.append("The parts' estimates and ratios hold for a given group; effects() averages over groups.")
     return blocks + (fit.bayes.blocks() if fit.bayes else _likelihood_blocks(fit))
 
 
@@ -55,8 +51,7 @@ def _part_table(fit: "RegressionFit", part: str, table: pd.DataFrame) -> pd.Data
     if not fit.bayes and (part != "dispersion" or len(table) > 1):
         columns["p"] = table.p.map(p_value)
     ratios = [
-        f"{number(ratio)} {limits}"
-        for ratio, limits in zip(table.ratio, intervals(table, "ratio_"), strict=True)
+        f"{number(ratio)} {limits}" for ratio, limits in zip(table.ratio, intervals(table, "ratio_"), strict=True)
     ]
     shown = table.se.notna() & ((table.term != INTERCEPT) | (part == "dispersion"))
     label = "Exponentiated" if part == "dispersion" else wording.ratio_name(fit.model, part)
@@ -66,18 +61,18 @@ def _part_table(fit: "RegressionFit", part: str, table: pd.DataFrame) -> pd.Data
 def _likelihood_blocks(fit: "RegressionFit") -> list[Block]:
     unit = f"groups of {fit.terms.groupings[0].name}" if fit.terms.groupings else "rows"
     lines = [
-        f"Log-likelihood {fit.loglik:.2f} with {fit.n_params} parameters; deviance (-2 log-likelihood) {-2 * fit.loglik:.2f}",
+        f"Log-likelihood {fit.loglik:.2f} with {fit.n_params} parameters; "
+        f"deviance (-2 log-likelihood) {-2 * fit.loglik:.2f}",
         f"AIC {fit.aic:.2f}; BIC {fit.bic:.2f}, with n = {fit.bic_n:,} {unit}",
     ]
     if fit.estimates.robust is not None:
-        lines.append(
-            f"Intervals and p-values use the model-based SE. The robust SE is the sandwich over {unit}."
-        )
+        lines.append(f"Intervals and p-values use the model-based SE. The robust SE is the sandwich over {unit}.")
     if fit.terms.groupings:
         lines.append(wording.integration_sentence(fit))
     if fit.rivals:
         lines.append(
-            f"This is the best of {fit.starts} starts. The likelihood has a lower maximum {-fit.rivals[0]:.1f} below it."
+            f"This is the best of {fit.starts} starts. "
+            f"The likelihood has a lower maximum {-fit.rivals[0]:.1f} below it."
         )
     return [Heading("Fit"), "\n".join(lines)]
 
@@ -99,9 +94,7 @@ def effect_blocks(fit: "RegressionFit") -> list[Block]:
     if not names:
         return []
     table = fit.effects(names)
-    shown = table[["variable", "contrast", "component", "estimate"]].assign(
-        **{"95% interval": intervals(table)}
-    )
+    shown = table[["variable", "contrast", "component", "estimate"]].assign(**{"95% interval": intervals(table)})
     text = (
         f"The change in expected {fit.model.outcome}, averaged over the rows and the random effects, and how much "
         "of it comes from any use and from the amount among users."

@@ -40,9 +40,7 @@ def coefficients(fit: "RegressionFit") -> pd.DataFrame:
 def random_effects(fit: "RegressionFit") -> pd.DataFrame:
     listed = zip(quantities(fit.terms), *infer_all(fit.terms, fit.estimates), strict=True)
     rows = [
-        (quantity.block[0], quantity.kind, quantity.term, *numbers)
-        for quantity, *numbers in listed
-        if quantity.block
+        (quantity.block[0], quantity.kind, quantity.term, *numbers) for quantity, *numbers in listed if quantity.block
     ]
     return pd.DataFrame(rows, columns=["group", "parameter", "term", *Inference._fields])
 
@@ -62,9 +60,7 @@ def _random_entries(fit: "RegressionFit", every: Inference) -> dict[str, Any]:
     listed, blocks = quantities(fit.terms), []
     errors: dict[str, list[float]] = {"sd": [], "corr": []}
     for block in dict.fromkeys(quantity.block for quantity in listed if quantity.block):
-        own = {
-            kind: [i for i, q in enumerate(listed) if (q.block, q.kind) == (block, kind)] for kind in errors
-        }
+        own = {kind: [i for i, q in enumerate(listed) if (q.block, q.kind) == (block, kind)] for kind in errors}
         matrix, upper = np.eye(len(own["sd"])), np.triu_indices(len(own["sd"]), 1)
         matrix[upper] = matrix.T[upper] = every.estimate[own["corr"]]
         terms = [listed[index].term for index in own["sd"]]

@@ -65,9 +65,7 @@ class Covariates:
 
     def joined(self, other: "Covariates") -> "Covariates":
         """These rows and then the other's."""
-        return Covariates(
-            **jax.tree.map(lambda *both: np.concatenate(both, axis=-1), vars(self), vars(other))
-        )
+        return Covariates(**jax.tree.map(lambda *both: np.concatenate(both, axis=-1), vars(self), vars(other)))
 
     def take(self, rows: np.ndarray) -> "Covariates":
         return Covariates(**jax.tree.map(lambda values: values[..., rows], vars(self)))
@@ -94,13 +92,9 @@ class Terms:
             groups |= {frozenset(term.group): term.group for term in formula.random}
         found = [_learn_grouping(model, rows, group, learnt) for group in groups.values()]
         found.sort(key=lambda entry: -entry[0].count)
-        terms = cls(
-            model, {part: learnt[f.fixed][0] for part, f in formulas.items()}, tuple(g for g, _, _ in found)
-        )
+        terms = cls(model, {part: learnt[f.fixed][0] for part, f in formulas.items()}, tuple(g for g, _, _ in found))
         fixed = {part: learnt[formula.fixed][1] for part, formula in formulas.items()}
-        covariates = Covariates(
-            fixed, offsets(model, rows), tuple(s for _, s, _ in found), trials(model, rows)
-        )
+        covariates = Covariates(fixed, offsets(model, rows), tuple(s for _, s, _ in found), trials(model, rows))
         return terms, covariates, tuple(codes for _, _, codes in found)
 
     def applied(self, rows: Rows) -> tuple["Terms", Covariates, tuple[np.ndarray, ...]]:
@@ -110,18 +104,14 @@ class Terms:
 
     def with_groups(self, groups: tuple[np.ndarray, ...]) -> "Terms":
         pairs = zip(self.groupings, groups, strict=True)
-        groupings = tuple(
-            dataclasses.replace(grouping, count=int(codes.max()) + 1) for grouping, codes in pairs
-        )
+        groupings = tuple(dataclasses.replace(grouping, count=int(codes.max()) + 1) for grouping, codes in pairs)
         return dataclasses.replace(self, groupings=groupings)
 
     @cached_property
     def readers(self) -> dict[str, Reader]:
         """The columns that a prediction needs, and how each is read."""
         designs = [*self.designs.values(), *(d for grouping in self.groupings for d in grouping.designs)]
-        return exposure_readers(self.model) | {
-            name: read for d in designs for name, read in d.readers.items()
-        }
+        return exposure_readers(self.model) | {name: read for d in designs for name, read in d.readers.items()}
 
     def covariates(self, rows: Rows) -> Covariates:
         matrices = {design: design.matrix(rows) for design in set(self.designs.values())}
@@ -138,9 +128,7 @@ class Terms:
         """For each grouping, the positions (effects, effects) of its root among the parameters."""
         sizes = [len(grouping.effects) for grouping in self.groupings]
         runs = _runs(len(self.labels), [size * size for size in sizes])
-        return [
-            np.arange(run.start, run.stop).reshape(size, size) for run, size in zip(runs, sizes, strict=True)
-        ]
+        return [np.arange(run.start, run.stop).reshape(size, size) for run, size in zip(runs, sizes, strict=True)]
 
     @cached_property
     def labels(self) -> list[tuple[str, str]]:
@@ -191,9 +179,7 @@ def group_codes(rows: Rows, names: tuple[str, ...]) -> tuple[np.ndarray, int]:
 def _learn_grouping(
     model: Model, rows: Rows, group: tuple[str, ...], learnt: dict[str, tuple[Design, np.ndarray]]
 ) -> tuple[Grouping, np.ndarray, np.ndarray]:
-    members = [
-        (part, t) for part, f in model.formulas.items() for t in f.random if set(t.group) == set(group)
-    ]
+    members = [(part, t) for part, f in model.formulas.items() for t in f.random if set(t.group) == set(group)]
     effects = tuple(
         Effect(part, name, str(term.tag) if term.correlated else f"{term.tag} {name}")
         for part, term in members
@@ -205,9 +191,7 @@ def _learn_grouping(
     if repeated := [label for label in labels if labels.count(label) > 1]:
         raise InputError(f"The random effect '{repeated[0]}' of '{grouping.name}' is in the model twice.")
     if not 1 <= len(effects) <= MAX_EFFECTS:
-        raise InputError(
-            f"'{grouping.name}' has {len(effects)} random effects; it needs from 1 to {MAX_EFFECTS}."
-        )
+        raise InputError(f"'{grouping.name}' has {len(effects)} random effects; it needs from 1 to {MAX_EFFECTS}.")
     if count < 2:
         raise InputError(f"'{grouping.name}' has one group in the rows used; a random effect needs several.")
     return grouping, np.vstack([learnt[term.terms][1] for _, term in members]), codes

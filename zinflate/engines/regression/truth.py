@@ -45,9 +45,7 @@ def truth_of(fit: RegressionFit | None, stated: Mapping[str, Any], template: pd.
         known = values_of(terms, fit.estimates.values)
     if expression(str(terms.model.formulas["mean"].response)).column is None or terms.model.weights:
         raise InputError("A study needs an outcome that is a plain column, and no weights.")
-    return RegressionTruth(
-        terms, _stated_values(terms, known, stated.get("parameters", {})), template, fit is not None
-    )
+    return RegressionTruth(terms, _stated_values(terms, known, stated.get("parameters", {})), template, fit is not None)
 
 
 def _changed(model: Model | None, arguments: Mapping[str, Any]) -> Model:
@@ -60,17 +58,11 @@ def _changed(model: Model | None, arguments: Mapping[str, Any]) -> Model:
     return Model.adapted(**merged)
 
 
-def _stated_values(
-    terms: Terms, known: np.ndarray | None, stated: Mapping[str, Mapping[str, float]]
-) -> np.ndarray:
+def _stated_values(terms: Terms, known: np.ndarray | None, stated: Mapping[str, Mapping[str, float]]) -> np.ndarray:
     """Every quantity. Without `known` values all must be stated, except that correlations default to 0."""
     listed = quantities(terms)
     labels = [(quantity.part, quantity.term) for quantity in listed]
-    values = (
-        np.array([0.0 if q.kind == "corr" else np.nan for q in listed])
-        if known is None
-        else np.nan_to_num(known)
-    )
+    values = np.array([0.0 if q.kind == "corr" else np.nan for q in listed]) if known is None else np.nan_to_num(known)
     for part, own in stated.items():
         part = f"{part} by {terms.groupings[0].name}" if part in ("sd", "corr") and terms.groupings else part
         check_choice("A part of parameters", part, dict.fromkeys(part for part, _ in labels))
@@ -78,13 +70,9 @@ def _stated_values(
         for term, value in own.items() if isinstance(own, Mapping) else [(None, None)]:
             if term not in names or not isinstance(value, int | float) or not np.isfinite(value):
                 hint = "" if term in names else suggestion(term, names)
-                raise InputError(
-                    f"The parameters of '{part}' must be numbers for {names}, not {term}: {value}.{hint}"
-                )
+                raise InputError(f"The parameters of '{part}' must be numbers for {names}, not {term}: {value}.{hint}")
             values[labels.index((part, str(term)))] = value
-    if absent := [
-        f"{part}: {term}" for (part, term), value in zip(labels, values, strict=True) if np.isnan(value)
-    ]:
+    if absent := [f"{part}: {term}" for (part, term), value in zip(labels, values, strict=True) if np.isnan(value)]:
         raise InputError(f"The true model needs parameters for {'; '.join(absent)}.")
     return values
 
@@ -101,18 +89,14 @@ def _parameters(terms: Terms, values: np.ndarray) -> np.ndarray:
             sizes, axes = np.linalg.eigh(correlations)
             if sizes[0] < -1e-8 or (sds < 0).any():
                 raise InputError(f"The stated SDs and correlations of '{grouping.name}' are impossible.")
-            parameters[where[np.ix_(members, members)]] = sds[:, None] * (
-                axes * np.sqrt(np.abs(sizes)) @ axes.T
-            )
+            parameters[where[np.ix_(members, members)]] = sds[:, None] * (axes * np.sqrt(np.abs(sizes)) @ axes.T)
     return parameters
 
 
 class RegressionTruth(Truth):
     def __init__(self, terms: Terms, values: np.ndarray, template: pd.DataFrame, is_pilot: bool):
         self.terms, self.template, self.parameters = terms, template, _parameters(terms, values)
-        self.values = {
-            (q.part, q.term): float(value) for q, value in zip(quantities(terms), values, strict=True)
-        }
+        self.values = {(q.part, q.term): float(value) for q, value in zip(quantities(terms), values, strict=True)}
         self.name, self.pilot = (
             wording.distribution_name(terms.model.distribution),
             template if is_pilot else None,
@@ -150,10 +134,7 @@ class RegressionTruth(Truth):
         def fitted(frames: Sequence[pd.DataFrame]) -> list[Trial]:
             samples = list(map(prepared, frames))
             refits = refit_all((sample for sample in samples if isinstance(sample, Sample)), seed=0)
-            return [
-                self._trial(next(refits), effect) if isinstance(sample, Sample) else sample
-                for sample in samples
-            ]
+            return [self._trial(next(refits), effect) if isinstance(sample, Sample) else sample for sample in samples]
 
         # On a CPU each core takes a replicate from start to finish.
         groups = [[frame] for frame in replicates] if device.on_cpu() else [replicates]
@@ -167,9 +148,7 @@ class RegressionTruth(Truth):
         if verdict.failure:
             return Trial(failure=verdict.failure)
         readings, found = [], np.transpose(infer_all(sample.terms, verdict.estimates)).tolist()
-        for (kind, part, term, _), (estimate, se, lower, upper) in zip(
-            quantities(sample.terms), found, strict=True
-        ):
+        for (kind, part, term, _), (estimate, se, lower, upper) in zip(quantities(sample.terms), found, strict=True):
             estimate = np.nan if kind == "coef" and np.isnan(se) else estimate
             readings.append(
                 Reading(
@@ -196,17 +175,13 @@ class RegressionTruth(Truth):
         if not any(value for (_, name), value in self.values.items() if name == term) and term != "Intercept":
             return 0.0
         on_mean = part == "mean" or "mean:" in term
-        if (on_mean and own.bounded != other.bounded) or (
-            part == "dispersion" and own.family != other.family
-        ):
+        if (on_mean and own.bounded != other.bounded) or (part == "dispersion" and own.family != other.family):
             return np.nan
         return self.values.get((part, term), 0.0 if part in own.parts else np.nan)
 
     def _effects(self, refit: Refit, name: str) -> list[Reading]:
         sample, size = refit.sample, self.terms.size
-        exact = Estimates(
-            self.parameters, np.zeros((size, 0)), np.zeros(0), np.zeros(len(self.terms.labels), bool)
-        )
+        exact = Estimates(self.parameters, np.zeros((size, 0)), np.zeros(0), np.zeros(len(self.terms.labels), bool))
         readings = []
         for contrast in effects.contrasts(self.terms, sample.rows, name, None):
             where = sample.rows, sample.weights, name, contrast
@@ -215,7 +190,5 @@ class RegressionTruth(Truth):
                 effects.infer(sample.terms, refit.verdict.estimates, *where),
             )
             truth = 0.0 if abs(true.estimate[0]) < 1e-9 else true.estimate[0]
-            readings.append(
-                Reading("effect", f"{name}: {contrast.label}", truth, *(column[0] for column in found))
-            )
+            readings.append(Reading("effect", f"{name}: {contrast.label}", truth, *(column[0] for column in found)))
         return readings

@@ -35,17 +35,11 @@ def judge(sample: Sample, scaling: Scaling, optimum: Optimum) -> Verdict:
     curvatures, vectors = peak.axes
     flat = peak.flat(scaling) | bool(failure)
     sds = 1 / np.sqrt(np.where(flat, np.inf, curvatures))
-    position = (
-        peak.position + vectors @ (sds**2 * (peak.gradient @ vectors))
-        if not failure
-        else peak.position.copy()
-    )
+    position = peak.position + vectors @ (sds**2 * (peak.gradient @ vectors)) if not failure else peak.position.copy()
     for where in scaling.roots:
         entries = where[where >= 0]
         # An entry at 0 that costs the likelihood nothing is on the boundary.
-        idle = (np.abs(position[entries]) < 0.01) & (
-            position[entries] ** 2 * -np.diag(peak.hessian)[entries] < 1e-4
-        )
+        idle = (np.abs(position[entries]) < 0.01) & (position[entries] ** 2 * -np.diag(peak.hessian)[entries] < 1e-4)
         collapsed = np.isin(np.diag(where), entries[idle])
         position[np.intersect1d(where[collapsed], entries[idle])] = 0.0
     robust = None
@@ -157,11 +151,7 @@ def _variance_message(sample: Sample, estimates: Estimates) -> str:
     listed = list(zip(quantities(sample.terms), values_of(sample.terms, estimates.values), strict=True))
     findings = []
     for block in estimates.singular:
-        sds = {
-            quantity.term: value
-            for quantity, value in listed
-            if (quantity.block, quantity.kind) == (block, "sd")
-        }
+        sds = {quantity.term: value for quantity, value in listed if (quantity.block, quantity.kind) == (block, "sd")}
         if still := [label for label, sd in sds.items() if sd == 0]:
             findings.append(f"the SD of {', '.join(still)} across '{block[0]}' is 0")
         else:

@@ -33,11 +33,7 @@ def capitalised(text: str) -> str:
 
 def ratio_name(model: Model, part: str) -> str:
     return (
-        "Ratio"
-        if part == "dispersion"
-        else "Rate ratio"
-        if part == "mean" and model.trials is None
-        else "Odds ratio"
+        "Ratio" if part == "dispersion" else "Rate ratio" if part == "mean" and model.trials is None else "Odds ratio"
     )
 
 
@@ -53,11 +49,7 @@ def part_meaning(model: Model, part: str) -> str:
     if part == "ceiling":
         return f"the log odds that {outcome} is {'' if hurdle else 'structurally '}at its maximum{versus}"
     trials = f"the {model.trials if isinstance(model.trials, str) else f'{model.trials or 0:g} trials'}"
-    scale = (
-        f"the log odds of {outcome} on each of {trials}"
-        if model.trials
-        else f"the log of the mean of {outcome}"
-    )
+    scale = f"the log odds of {outcome} on each of {trials}" if model.trials else f"the log of the mean of {outcome}"
     if hurdle:
         return f"{scale}, in the distribution that is truncated to give the counts above 0"
     return scale + (", among rows at risk" if model.zero == "inflated" else "")
@@ -91,9 +83,7 @@ def methods(fit: "RegressionFit") -> str:
             f"The {part} part was {part_meaning(model, part).split(';')[0]}; it depended on {listed}{crossed}{offsets}."
         )
     for grouping in fit.terms.groupings:
-        blocks = [
-            " correlated with ".join(grouping.effects[j].label for j in block) for block in grouping.blocks
-        ]
+        blocks = [" correlated with ".join(grouping.effects[j].label for j in block) for block in grouping.blocks]
         sentences.append(
             f"The {grouping.count:,} groups of {grouping.name} had normal random effects: {'; '.join(blocks)}."
         )
@@ -101,7 +91,8 @@ def methods(fit: "RegressionFit") -> str:
         sentences.append(f"Each row counted {model.weights} times.")
     if fit.bayes:
         sentences.append(
-            f"The posterior was found by {fit.bayes.posterior.describe()} Intervals are central 95% posterior intervals."
+            f"The posterior was found by {fit.bayes.posterior.describe()} "
+            "Intervals are central 95% posterior intervals."
         )
     else:
         starts = f", the best of {fit.starts} starts" if fit.starts > 1 else ""

@@ -42,13 +42,9 @@ def fit_posterior(
 ) -> RegressionFit:
     terms, scaling = sample.terms, Scaling.of(sample)
     if terms.model.integration == "laplace":
-        raise InputError(
-            "Method bayes is exact and does not use Laplace's approximation. Use integration auto."
-        )
+        raise InputError("Method bayes is exact and does not use Laplace's approximation. Use integration auto.")
     if (terms.groupings[0].count if terms.groupings else sample.n_obs) > MOST_UNITS:
-        raise InputError(
-            f"Method bayes takes up to {MOST_UNITS:,} subjects or rows. At this size use method ml."
-        )
+        raise InputError(f"Method bayes takes up to {MOST_UNITS:,} subjects or rows. At this size use method ml.")
     priors, settings = Priors(sample, scaling, given), Settings(seed=seed, draws=draws, checkpoint=checkpoint)
     prior = priors.arrays()
     likelihood = Blocks([(sample, scaling)]) if fitter.batches(sample) else Laplace(sample, scaling)
@@ -61,13 +57,14 @@ def fit_posterior(
     centre = positions.mean(axis=0)
     sizes, vectors = np.linalg.eigh(np.atleast_2d(np.cov(positions.T)))
     axes = scaling.to_user @ vectors, np.sqrt(np.maximum(sizes, 0))
-    estimates = Estimates(
-        scaling.to_user @ centre, *axes, scaling.aliased, draws=positions @ scaling.to_user.T
-    )
+    estimates = Estimates(scaling.to_user @ centre, *axes, scaling.aliased, draws=positions @ scaling.to_user.T)
     (at_centre,) = likelihood.climb([(0, Climb(centre, mode.optimum.peak.rungs, 0.0, 1))])
     failure = drawn.posterior.reason
     if mode.optimum.rivals and mode.optimum.rivals[0] > -_RIVAL_GAP:
-        failure = "The posterior has a second mode of similar height, which the draws may miss. Simplify the zero part or strengthen its priors."
+        failure = (
+            "The posterior has a second mode of similar height, which the draws may miss. "
+            "Simplify the zero part or strengthen its priors."
+        )
     record = BayesRecord(
         **_named_draws(sample, drawn, estimates),
         **_criteria(sample, drawn),
@@ -98,9 +95,7 @@ def _named_draws(sample: Sample, drawn: samplers.Drawn, estimates: Estimates) ->
     columns: dict[str, dict[str, np.ndarray]] = {}
     for index, (kind, part, term, block) in enumerate(quantities(sample.terms)):
         if block or not estimates.aliased[index]:
-            columns.setdefault(kind if block else part, {})[f"{block[0]}:{term}" if block else term] = values[
-                index
-            ]
+            columns.setdefault(kind if block else part, {})[f"{block[0]}:{term}" if block else term] = values[index]
     draws = {name: np.array(list(own.values())).T.reshape(*shape, -1) for name, own in columns.items()}
     labels = {name: list(own) for name, own in columns.items()}
     return {"posterior": dataclasses.replace(drawn.posterior, draws=draws), "labels": labels}
@@ -129,8 +124,6 @@ def _inclusion(priors: Priors, prior: Prior, positions: np.ndarray) -> dict[str,
     found = {}
     for index, (name, law) in enumerate(priors.laws.items()):
         if law.slab_share < 1:
-            slab, spike = slab_logits(
-                Laws(*(x[index] for x in prior.laws)), positions @ prior.combinations[index]
-            )
+            slab, spike = slab_logits(Laws(*(x[index] for x in prior.laws)), positions @ prior.combinations[index])
             found[name] = float(expit(np.asarray(slab - spike)).mean())
     return found

@@ -44,10 +44,10 @@ def read_law(text: str) -> Law:
         assert np.isfinite(list(numbers.values())).all()
         assert min(law.scale, law.degrees, law.spike, law.slab_share) > 0 and law.slab_share <= 1
     except (AssertionError, KeyError, ValueError):
-        forms = "normal(mean, sd), student_t(df, mean, scale), laplace(mean, scale), spike_slab(spike sd, slab sd, share)"
-        raise InputError(
-            f"Cannot read the prior '{text}'. Write one of: {forms}, with positive scales."
-        ) from None
+        forms = (
+            "normal(mean, sd), student_t(df, mean, scale), laplace(mean, scale), spike_slab(spike sd, slab sd, share)"
+        )
+        raise InputError(f"Cannot read the prior '{text}'. Write one of: {forms}, with positive scales.") from None
     return law
 
 
@@ -74,9 +74,7 @@ class Priors:
                 label = f"sd:{grouping.name}:{effect.label}"
                 self._choose([label, f"sd:{grouping.name}", "sd"], _slope_default(column))
                 if self.laws[label].location or self.laws[label].slab_share < 1:
-                    raise InputError(
-                        f"The prior of '{label}' must be normal, student_t or laplace, centred on 0."
-                    )
+                    raise InputError(f"The prior of '{label}' must be normal, student_t or laplace, centred on 0.")
         if unknown := sorted(set(self._given) - self._used):
             known = [*self.laws, *terms.designs, "sd"]
             hint = suggestion(unknown[0], known) or f" Known: {', '.join(known[:30])}."
@@ -95,18 +93,11 @@ class Priors:
         if part == "mean" and not sample.terms.model.distribution.bounded:
             exposure = np.exp(sample.covariates.offsets.get("mean", np.zeros(len(sample.y))))
             centre = float(f"{np.log(sample.weights @ sample.y / (sample.weights @ exposure)):.2g}")
-        return Law(
-            f"normal({centre:g}, {INTERCEPT_SCALE:g}), at the covariates' means", centre, INTERCEPT_SCALE
-        )
+        return Law(f"normal({centre:g}, {INTERCEPT_SCALE:g}), at the covariates' means", centre, INTERCEPT_SCALE)
 
     def described(self) -> dict[str, str]:
-        found = {
-            name: f"half {law.text}" if name.startswith("sd:") else law.text
-            for name, law in self.laws.items()
-        }
-        correlated = any(
-            len(block) > 1 for grouping in self._sample.terms.groupings for block in grouping.blocks
-        )
+        found = {name: f"half {law.text}" if name.startswith("sd:") else law.text for name, law in self.laws.items()}
+        correlated = any(len(block) > 1 for grouping in self._sample.terms.groupings for block in grouping.blocks)
         return found | ({"correlations": "LKJ(2)"} if correlated else {})
 
     def arrays(self) -> Prior:
@@ -123,27 +114,17 @@ class Priors:
                 same_row[np.ix_(entries, entries)], diagonal[entries] = 1.0, where[row, row]
                 # From coordinates to the row gives its length in entries; from root to covariance, the rest.
                 powers[where[row, row]] = block_sizes[row] + 1
-        positions = (
-            block_diag(*(where + 1 for where in terms.roots)) if terms.roots else np.zeros((0, 0), int)
-        )
+        positions = block_diag(*(where + 1 for where in terms.roots)) if terms.roots else np.zeros((0, 0), int)
         roots = np.vstack([np.zeros(scaling.size), scaling.to_user])[positions]
-        sizes = [
-            sum(e.block == effect.block for e in g.effects) for g in terms.groupings for effect in g.effects
-        ]
-        laws = Laws._make(
-            np.array([getattr(law, name) for law in self.laws.values()]) for name in Laws._fields
-        )
-        return Prior._make(
-            (laws, self.combinations, roots, same_row, diagonal, powers, np.array(sizes, float))
-        )
+        sizes = [sum(e.block == effect.block for e in g.effects) for g in terms.groupings for effect in g.effects]
+        laws = Laws._make(np.array([getattr(law, name) for law in self.laws.values()]) for name in Laws._fields)
+        return Prior._make((laws, self.combinations, roots, same_row, diagonal, powers, np.array(sizes, float)))
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """The user's parameters, (count, parameters)."""
         values = np.array([_draw_law(law, count, rng) for law in self.laws.values()])
         terms, fixed = self._sample.terms, len(self.combinations)
-        found = self._scaling.to_user[:, :fixed] @ np.linalg.solve(
-            self.combinations[:, :fixed], values[:fixed]
-        )
+        found = self._scaling.to_user[:, :fixed] @ np.linalg.solve(self.combinations[:, :fixed], values[:fixed])
         for grouping, where in zip(terms.groupings, terms.roots, strict=True):
             sds = np.abs(values[fixed : (fixed := fixed + len(where))])
             for members in grouping.blocks:

@@ -50,18 +50,15 @@ class BayesRecord:
         found, lines = self.criteria, [self.posterior.describe(), "Estimates are posterior means."]
         if self.posterior.weights_ess is None:
             table = self.posterior.table(self.labels)
-            lines.append(
-                f"Least effective sample size {table.ess.min():,.0f}; largest R-hat {table.rhat.max():.3f}."
-            )
+            lines.append(f"Least effective sample size {table.ess.min():,.0f}; largest R-hat {table.rhat.max():.3f}.")
         lines.append(
-            f"Leaving out one of the {self.unit} at a time: elpd {found['elpd_loo']:.1f} (SE {found['elpd_loo_se']:.1f}), "
+            f"Leaving out one of the {self.unit} at a time: elpd {found['elpd_loo']:.1f} "
+            f"(SE {found['elpd_loo_se']:.1f}), "
             f"with {found['p_loo']:.1f} effective parameters. WAIC {found['waic']:.1f}."
         )
         blocks: list[Block] = [Heading("Priors"), priors, Heading("Fit"), "\n".join(lines)]
         if found["unreliable"]:
             blocks.append(
-                Note(
-                    f"{found['unreliable']:.0f} of the {self.unit} have Pareto k above 0.7, so elpd is optimistic."
-                )
+                Note(f"{found['unreliable']:.0f} of the {self.unit} have Pareto k above 0.7, so elpd is optimistic.")
             )
         return blocks

@@ -36,27 +36,21 @@ class Drawn:
 
 def prior_terms(prior: Prior, coordinates: np.ndarray) -> list[np.ndarray]:
     """The positions, the log prior on the natural scale, and the log prior of the coordinates."""
-    padded = np.resize(
-        coordinates, (-(-len(coordinates) // _PRIOR_CHUNK), _PRIOR_CHUNK, coordinates.shape[1])
-    )
+    padded = np.resize(coordinates, (-(-len(coordinates) // _PRIOR_CHUNK), _PRIOR_CHUNK, coordinates.shape[1]))
     found = device.run_all(priors.at_coordinates, (), prior, list(padded), 1)
     return [np.concatenate(column)[: len(coordinates)] for column in zip(*found, strict=True)]
 
 
 def _target(likelihood: Blocks | Laplace, prior: Prior, mode: Mode, data: Any) -> posteriors.Target:
     padding = np.eye(likelihood.size)[:, likelihood.positions[0]]
-    return posteriors.Target._make(
-        (prior, mode.coordinates, np.linalg.cholesky(mode.covariance), padding, data)
-    )
+    return posteriors.Target._make((prior, mode.coordinates, np.linalg.cholesky(mode.covariance), padding, data))
 
 
 def _stride(draws: int, units: int) -> int:
     return -(-draws // max(100, _MOST_POINTWISE // units))
 
 
-def sample_integrated(
-    sample: Sample, likelihood: Blocks, prior: Prior, mode: Mode, settings: Settings
-) -> Drawn:
+def sample_integrated(sample: Sample, likelihood: Blocks, prior: Prior, mode: Mode, settings: Settings) -> Drawn:
     """With any effects integrated out, few parameters remain: importance sampling, or else NUTS."""
     climb, (arrangement,) = Climb(mode.position, mode.optimum.peak.rungs, 0.0, 1), likelihood.arrangements
     layout, capacity = likelihood.layout, likelihood.capacity([climb.rungs])
@@ -83,17 +77,13 @@ def sample_integrated(
     posterior = None
     if mode.coordinates.size <= MOST_FOR_IMPORTANCE:
         brief = dataclasses.replace(settings, max_draws=_IMPORTANCE_PROPOSALS)
-        posterior = sample_importance(
-            log_density, mode.coordinates, mode.covariance, (sample.y, prior), brief
-        )
+        posterior = sample_importance(log_density, mode.coordinates, mode.covariance, (sample.y, prior), brief)
     if posterior is None or not posterior.converged:
         density, later = (
             posteriors.Integrated(layout, capacity),
             _for_fallback(settings) if posterior else settings,
         )
-        posterior = sample_hamiltonian(
-            density, mode.coordinates.size, target, later, posteriors.record_coordinates
-        )
+        posterior = sample_hamiltonian(density, mode.coordinates.size, target, later, posteriors.record_coordinates)
     coordinates = posterior.flat("position")
     stride = _stride(len(coordinates), count)
     pairs = zip(coordinates[::stride], prior_terms(prior, coordinates[::stride])[0], strict=True)

@@ -56,6 +56,7 @@ class Likelihood(ABC):
             hessian[where[:, None], where],
             Status(int(maximum.status)),
             climb.rungs,
+            climb.tolerance,
             None if score_products is None else score_products[where[:, None], where],
             subject_values,
         )

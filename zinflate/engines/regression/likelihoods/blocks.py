@@ -35,9 +35,7 @@ class Quadrature(Likelihood):
         if not self.axes:
             return stage.Capacity(0, 0)
         blocks = packing.strip_capacity(max(len(arrangement.cells[0]) for arrangement in self.arrangements))
-        return stage.Capacity(
-            blocks, padded_size(max(map(self._tiles, rules)), 32 * 8 ** max(self.axes - 2, 0), 8)
-        )
+        return stage.Capacity(blocks, padded_size(max(map(self._tiles, rules)), 32 * 8 ** max(self.axes - 2, 0), 8))
 
     def _tiles(self, rungs: tuple[int, ...]) -> int:
         return tiles.tile_count(self.layout, [tiles.LADDER[rung] for rung in rungs])
@@ -70,8 +68,7 @@ class Blocks(Quadrature):
 
     def climb(self, climbs: Sequence[tuple[int, Climb]]) -> list[Peak]:
         tasks = [
-            self.task(m, climb, self.first_blocks[m], self.arrangements[m].levels[climb.level])
-            for m, climb in climbs
+            self.task(m, climb, self.first_blocks[m], self.arrangements[m].levels[climb.level]) for m, climb in climbs
         ]
         static = self.layout, self.capacity([climb.rungs for _, climb in climbs])
         peaks = []

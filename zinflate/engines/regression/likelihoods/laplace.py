@@ -75,9 +75,7 @@ class Laplace(Likelihood):
         self.structure = laplace.Structure(layout, tuple(effects.parts for effects in scaling.random), count)
         roots = self.structure.root_positions
         fixed = packing.kernel_positions(layout, dataclasses.replace(scaling, random=()))
-        free = np.concatenate(
-            [effects.free[np.tril_indices_from(effects.free)] for effects in scaling.random]
-        )
+        free = np.concatenate([effects.free[np.tril_indices_from(effects.free)] for effects in scaling.random])
         self.positions, self.size = [np.append(fixed, roots[roots >= 0][free])], roots.max() + 1
 
     def climb(self, climbs: Sequence[tuple[int, Climb]]) -> list[Peak]:
@@ -97,8 +95,6 @@ class Laplace(Likelihood):
         found, start = [modes.fine[:, : self.subject_count]], 0
         for effects in self.scaling.random[1:]:
             found.append(
-                modes.coarse[start : (start := start + effects.count * len(effects.parts))]
-                .reshape(effects.count, -1)
-                .T
+                modes.coarse[start : (start := start + effects.count * len(effects.parts))].reshape(effects.count, -1).T
             )
         return found, spread[..., : self.subject_count]

@@ -53,9 +53,7 @@ class Nested(Quadrature):
         widened = dataclasses.replace(scaling, fixed=fixed)
         self.layout = layout = packing.layout_of(sample, [widened])
         self.block_count = -(-len(seating.order) // seating.shape[1])
-        self.arrangements = [
-            packing.place_subjects(sample, layout, seating.shape, seating.order, (self.block_count,))
-        ]
+        self.arrangements = [packing.place_subjects(sample, layout, seating.shape, seating.order, (self.block_count,))]
         tables = packing.pack(layout, [(sample, widened, self.arrangements[0])])
         self.positions = [packing.kernel_positions(layout, scaling)]
         self.axes, self.size = (
@@ -66,9 +64,7 @@ class Nested(Quadrature):
         for part, (_, met) in seating.local.items():
             first = layout.coefficients[part].start + len(scaling.coefficients[part])
             places[: self.block_count, first : first + met.shape[1]] = layout.size + met
-        self.data = jax.device_put(
-            coarse.Nested._make((tables, places, *_coarse_roots(scaling, seating.count)))
-        )
+        self.data = jax.device_put(coarse.Nested._make((tables, places, *_coarse_roots(scaling, seating.count))))
 
     def level_count(self, member: int) -> int:
         """At the first level the starts race with the coarse SDs held, which is many times cheaper."""
@@ -89,9 +85,7 @@ class Nested(Quadrature):
             if climb.tolerance:
                 self._tilts[peak.position.tobytes()] = maximum.memory[self.positions[0]]
             else:
-                peak = dataclasses.replace(
-                    peak, gradient=peak.gradient - self._tilts[peak.position.tobytes()]
-                )
+                peak = dataclasses.replace(peak, gradient=peak.gradient - self._tilts[peak.position.tobytes()])
             peaks.append(peak)
         return peaks
 

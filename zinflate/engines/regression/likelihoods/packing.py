@@ -36,9 +36,7 @@ class Arrangement:
         """Every `step`th block from the `first`."""
         pairs = zip(self.cells, self.strip_counts, strict=True)
         cells = tuple(own[np.arange(len(counts)).repeat(counts) % step == first] for own, counts in pairs)
-        return dataclasses.replace(
-            self, cells=cells, strip_counts=tuple(own[first::step] for own in self.strip_counts)
-        )
+        return dataclasses.replace(self, cells=cells, strip_counts=tuple(own[first::step] for own in self.strip_counts))
 
     def by_subject(self, seated: np.ndarray) -> np.ndarray:
         """Values (..., blocks, lanes) in the order of the subjects' numbers."""
@@ -53,15 +51,10 @@ Member = tuple[Sample, Scaling, Arrangement]
 def layout_of(sample: Sample, scalings: Sequence[Scaling]) -> Layout:
     """One layout for samples of one model. Narrow parts share a width, so that few programs serve all formulas."""
     distribution = sample.terms.model.distribution
-    own = {
-        part: max(len(scaling.fixed[part].columns) for scaling in scalings)
-        for part in ordered_parts(distribution)
-    }
+    own = {part: max(len(scaling.fixed[part].columns) for scaling in scalings) for part in ordered_parts(distribution)}
     shared = min(max(own.values()), 2 * LEAST_WIDTH)
     tabled = {"dispersion"} & scalings[0].constant
-    widths = tuple(
-        1 if part in tabled else snug_size(max(count, shared), LEAST_WIDTH) for part, count in own.items()
-    )
+    widths = tuple(1 if part in tabled else snug_size(max(count, shared), LEAST_WIDTH) for part, count in own.items())
     return Layout(distribution, widths, scalings[0].random[0].parts if scalings[0].random else ())
 
 
@@ -143,9 +136,7 @@ def strip_capacity(strips: int) -> int:
 def pack(layout: Layout, members: Sequence[Member], least_strips: int = 0) -> Tables:
     """The samples one after another."""
     arrangements = [arrangement for _, _, arrangement in members]
-    capacity = strip_capacity(
-        max(least_strips, sum(len(arrangement.cells[0]) for arrangement in arrangements))
-    )
+    capacity = strip_capacity(max(least_strips, sum(len(arrangement.cells[0]) for arrangement in arrangements)))
     size = capacity * math.prod(arrangements[0].cells[0].shape[1:])
     device.require_memory(8 * size * sum(segment.channel_count for segment in layout.segments), "This fit")
     tables, bounds = [], []
@@ -159,9 +150,7 @@ def pack(layout: Layout, members: Sequence[Member], least_strips: int = 0) -> Ta
                 table[start : start + len(cells), channel] = values[cells]
             table[start : start + len(cells), WEIGHT] *= cells >= 0
             start += len(cells)
-        ends = np.concatenate(
-            [[0], *(arrangement.strip_counts[index] for arrangement in arrangements)]
-        ).cumsum()
+        ends = np.concatenate([[0], *(arrangement.strip_counts[index] for arrangement in arrangements)]).cumsum()
         tables.append(table)
         bounds.append(np.append(ends, np.full(capacity + 1 - len(ends), ends[-1])))
     return Tables._make((tuple(tables), tuple(bounds)))
@@ -178,10 +167,7 @@ def channels(segment: Segment, sample: Sample, scaling: Scaling) -> dict[int, np
 
 def kernel_positions(layout: Layout, scaling: Scaling) -> np.ndarray:
     """Where each coordinate of a position lies among the kernels' padded parameters."""
-    found = [
-        layout.coefficients[part].start + np.arange(len(where))
-        for part, where in scaling.coefficients.items()
-    ]
+    found = [layout.coefficients[part].start + np.arange(len(where)) for part, where in scaling.coefficients.items()]
     found += [layout.root_positions[effects.free] for effects in scaling.random[:1]]
     coarse = scaling.size - sum(map(len, found))
     return np.concatenate([*found, layout.size + np.arange(coarse)])

@@ -1,0 +1,27 @@
+"""Files saved in every released format still open, whole. Never rewrite these files: add a folder."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import zinflate as zi
+
+FILES = sorted(Path(__file__).parent.glob("version*/*.zinflate"))
+
+
+def contains(found, stored):
+    if isinstance(stored, dict):
+        return all(key in found and contains(found[key], value) for key, value in stored.items())
+    if isinstance(stored, list):
+        return len(found) == len(stored) and all(map(contains, found, stored))
+    return found == (pytest.approx(stored, rel=1e-6, abs=1e-9) if isinstance(stored, float) else stored)
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_a_saved_result_gives_what_it_gave(path):
+    loaded, stored = zi.load(path), json.loads(path.with_suffix(".json").read_text())
+    assert contains(loaded.to_dict(), stored["to_dict"])
+    assert loaded.summary()
+    if "predict" in stored:
+        assert contains(loaded.predict(zi.read("example:weekly")[::100]).to_dict("list"), stored["predict"])
