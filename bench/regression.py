@@ -219,7 +219,7 @@ def memory(_: Path) -> None:
 JOBS = {job.__name__: job for job in (inflated, hurdle, command, candidates, prediction, groupings, bootstrap, memory)}
 
 if __name__ == "__main__":
-    if len(sys.argv) < 2 or not set(sys.argv[2:]) <= set(JOBS):
+    if len(sys.argv) < 2 or not Path(sys.argv[1]).is_dir() or not set(sys.argv[2:]) <= set(JOBS):
         sys.exit(f"{__doc__}\nJobs: {', '.join(JOBS)}")
     print(harness.machine())
     for name in sys.argv[2:] or JOBS:
