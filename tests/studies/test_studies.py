@@ -175,3 +175,8 @@ def test_bad_studies_are_refused_before_any_fit(changes, message, monkeypatch):
     monkeypatch.delattr(RegressionTruth, "_trial")
     with pytest.raises(zi.InputError, match=message):
         zi.study(**{"truth": POISSON, "design": {"people": 20}, **changes})
+
+
+def test_a_term_without_its_part_is_refused(totals_fit):
+    with pytest.raises(zi.InputError, match='such as "mean:age"'):
+        zi.power(totals_fit, term="age")

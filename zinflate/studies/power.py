@@ -102,6 +102,8 @@ def power(
     """
     if (term is None) == (effect is None):
         raise InputError('power needs either term, such as "zero:treated", or effect, such as "treated".')
+    if term is not None and ":" not in str(term):
+        raise InputError(f'term needs its part, such as "mean:{term}" or "zero:{term}".')
     if not (isinstance(target, int | float) and 0.1 <= target <= 0.99):
         raise InputError(f"target must be a power from 0.1 to 0.99, not {target!r}.")
     design = dict(design or {})
