@@ -39,7 +39,8 @@ def test_loo_matches_the_closed_form_and_arviz(normal_mean):
     peer = arviz_stats.loo(tree, pointwise=True, reff=1.0)
     np.testing.assert_allclose(result.pointwise, peer.elpd_i, atol=1e-8)
     np.testing.assert_allclose(result.pareto_k, peer.pareto_k, atol=1e-8)
-    assert result.se == pytest.approx(peer.se) and result.unreliable == 0
+    # ArviZ's own standard error divides by n or by n - 1, depending on its version.
+    assert result.se == pytest.approx(len(y) * stats.sem(peer.elpd_i.values)) and result.unreliable == 0
 
 
 def test_waic_and_dic_match_closed_forms(normal_mean):

@@ -30,7 +30,7 @@ class Criterion:
     @property
     def se(self) -> float:
         """The standard error of `elpd`."""
-        return math.sqrt(len(self.pointwise) * self.pointwise.var())
+        return math.sqrt(len(self.pointwise) * self.pointwise.var(ddof=1))
 
     @property
     def deviance(self) -> float:

@@ -140,7 +140,7 @@ def rank(results: Sequence[Result] | Mapping[str, Result]) -> Ranking:
         table = table.assign(
             lpml=-loss,
             difference=behind.sum(0),
-            se_difference=behind.std(0) * len(behind) ** 0.5,
+            se_difference=behind.std(axis=0, ddof=1) * len(behind) ** 0.5,
             waic=[each.waic.deviance for each in found],
             dic=[each.dic.deviance for each in found],
             high_k=[each.lpml.unreliable for each in found],
