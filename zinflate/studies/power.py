@@ -10,6 +10,7 @@ import pandas as pd
 from scipy.special import ndtr, ndtri
 
 from zinflate.errors import InputError, suggestion
+from zinflate.levels import Z_95
 from zinflate.output.document import Block, Heading, Note, Plot
 from zinflate.output.figures import GREY, panels
 from zinflate.result import Result
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MOST_PEOPLE = 200_000
-_Z = 1.959963984540054
 _PILOT_PEOPLE, _PILOT_REPLICATES = 200, 20
 _SPAN = (0.5, 0.75, 1.0, 1.3, 1.7)
 
@@ -49,7 +49,7 @@ class Power(Result):
         with panels() as (figure, (panel,)):
             panel.axhline(self.target, color=GREY)
             panel.plot(sizes, ndtr(self.line[0] + self.line[1] * np.sqrt(sizes)), color="black")
-            panel.errorbar(table.people, table.power, _Z * table.power_mcse, fmt="o", color="black")
+            panel.errorbar(table.people, table.power, Z_95 * table.power_mcse, fmt="o", color="black")
             panel.set(xlabel="People", ylabel=f"Power for {self.quantity}", ylim=(0, 1.02))
         return figure
 
@@ -115,7 +115,7 @@ def power(
             "replicates": _PILOT_REPLICATES,
         }
         pilot = _curve(study(truth, design=design | {"people": [_PILOT_PEOPLE]}, **quick), term).iloc[0]
-        needed = _PILOT_PEOPLE * ((_Z + ndtri(target)) * pilot.mean_se / pilot.truth) ** 2 if pilot.truth else np.inf
+        needed = _PILOT_PEOPLE * ((Z_95 + ndtri(target)) * pilot.mean_se / pilot.truth) ** 2 if pilot.truth else np.inf
         if not needed < MOST_PEOPLE:
             raise InputError(f"The true value is {pilot.truth:.2g}, too small to detect with {MOST_PEOPLE:,} people.")
         sizes = sorted({math.ceil(max(needed, 12) * share) for share in _SPAN})
@@ -157,7 +157,7 @@ def _solve(
         return (intercept, slope), None, None
     root = (ndtri(target) - intercept) / slope
     # The sizes share their random numbers, so their errors are added as if perfectly correlated.
-    reach = _Z * np.abs(np.array([1, root]) @ solver).sum() / slope
+    reach = Z_95 * np.abs(np.array([1, root]) @ solver).sum() / slope
     return (
         (intercept, slope),
         math.ceil(root**2),

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from zinflate.errors import check_choice
+from zinflate.levels import Z_95
 from zinflate.output.document import ABSENT, Block, Heading, Note, Plot, number
 from zinflate.output.figures import GREY, panels, point_style
 from zinflate.result import Result
@@ -62,7 +63,7 @@ class Study(Result):
                     own = table[(table.scenario == scenario) & (table.model == model)].set_index("name").reindex(names)
                     heights = np.arange(len(names)) + 0.7 * ((index + 0.5) / len(models) - 0.5)
                     style = point_style(index)
-                    panel.errorbar(own[kind], heights, xerr=1.96 * own[f"{kind}_mcse"], label=model, **style)
+                    panel.errorbar(own[kind], heights, xerr=Z_95 * own[f"{kind}_mcse"], label=model, **style)
                 panel.set_yticks(range(len(names)), names)
                 panel.set(title=title, xlabel=label, ylim=(max(len(names), 1) - 0.5, -0.5))
             figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)

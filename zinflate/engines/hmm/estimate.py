@@ -9,11 +9,11 @@ from scipy.special import expit, logit, softmax
 from zinflate.engines.hmm.integration import Anchors, Integrator
 from zinflate.engines.hmm.optimum import Peak, Search
 from zinflate.engines.hmm.parameters import names_of, quantity_of, reported
+from zinflate.levels import Z_95
 from zinflate.sampling import Posterior
 from zinflate.storage import stored
 from zinflate_kernels.hmm.marginal import Rule
 
-Z_95 = 1.959963984540054
 NORMAL_DRAWS = 400
 # Less curvature than this, in the standard basis, leaves a direction without an estimate.
 _FLAT = 0.01

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, logit
 
+from zinflate.levels import Z_95
 from zinflate.storage import stored
 
-Z_95 = 1.959963984540054
 # A quantity is undetermined if this share of its gradient lies along flat axes.
 _FLAT_SHARE = 1e-3
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from zinflate.engines.regression import fitter
-from zinflate.engines.regression.estimates import Z_95, Link
+from zinflate.engines.regression.estimates import Link
 from zinflate.engines.regression.prediction import require_converged
 from zinflate.engines.regression.quantities import LINKS, infer_all, quantities, values_of
 from zinflate.engines.regression.replicates import independent_units, refit_all, resample
@@ -16,6 +16,7 @@ from zinflate.engines.regression.search import FINE, Climb, Peak, Pull, Stages
 from zinflate.engines.regression.simulation import replicate_streams, simulated_sample
 from zinflate.engines.regression.terms import Terms
 from zinflate.errors import InputError, check_choice, check_whole
+from zinflate.levels import Z_95
 from zinflate.progress import progress
 from zinflate_kernels.newton import Status
 from zinflate_kernels.regression.tiles import LADDER

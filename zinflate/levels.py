@@ -1,0 +1,3 @@
+"""The level of the intervals that results print."""
+
+Z_95 = 1.959963984540054
