@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -17,8 +17,8 @@ from threadpoolctl import ThreadpoolController
 from zinflate.errors import InputError, check_choice
 from zinflate.runtime import float64
 from zinflate_kernels.padding import padded_size
+from zinflate_kernels.sharing import AXIS, is_shared
 
-AXIS = "subjects"
 GPU_WIDTH = 4096
 _GPU_CHUNK_SCALE = 64
 _WORKER = "zinflate-worker"
@@ -91,12 +91,29 @@ def mesh() -> Mesh | None:
     return _mesh.get()
 
 
-def spread(array: np.ndarray) -> jax.Array:
-    """An array that every process holds, split over the mesh along its first axis."""
+def sharing() -> AbstractContextManager[Any]:
+    """Under `device="all"`, programs called within run on every device, and the kernels divide their work."""
     devices = mesh()
-    assert devices is not None
+    return jax.set_mesh(devices) if devices else nullcontext()
+
+
+def mesh_size() -> int:
+    devices = mesh()
+    return devices.size if devices else 1
+
+
+def spread(array: np.ndarray) -> jax.Array:
+    """An array that every process holds, split over any mesh along its first axis."""
+    devices = mesh()
+    if devices is None:
+        return jax.device_put(array)
     sharding = NamedSharding(devices, PartitionSpec(AXIS))
     return jax.make_array_from_callback(array.shape, sharding, lambda index: array[index])
+
+
+def put(arrays: T) -> T:
+    """The arrays on the device. `jax.device_put` alone would gather those that are `spread`."""
+    return jax.tree.map(lambda array: array if isinstance(array, jax.Array) else jax.device_put(array), arrays)
 
 
 def require_memory(size: float, what: str) -> None:
@@ -147,8 +164,8 @@ def side_by_side(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
         with jax.default_device(chosen):
             return function(item)
 
-    # A worker that waited for other workers could wait for ever.
-    alone = len(items) < 2 or threading.current_thread().name.startswith(_WORKER)
+    # A worker that waited for other workers could wait for ever, and so could devices whose calls crossed.
+    alone = len(items) < 2 or is_shared() or threading.current_thread().name.startswith(_WORKER)
     with _ONE_BLAS_THREAD:
         return list((map if alone else _pool().map)(run, items))
 

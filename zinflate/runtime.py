@@ -1,6 +1,8 @@
 """How zinflate runs JAX: double precision within its own calls, and an optional compile cache."""
 
+import ctypes
 import functools
+import platform
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -23,6 +25,12 @@ def float64(function: Callable[P, R]) -> Callable[P, R]:
             return function(*args, **kwargs)
 
     return scoped
+
+
+def release_freed_memory() -> None:
+    """Compiling a large program frees up to a gigabyte, which glibc keeps and large arrays cannot reuse."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def cache_folder() -> Path:

@@ -12,6 +12,7 @@ import zinflate as zi
 from zinflate.engines.hmm import bayes as samplers
 from zinflate.engines.hmm.integration import Anchors
 from zinflate.engines.hmm.parameters import prior_of
+from zinflate.sampling import chains
 from zinflate_kernels.hmm.objective import Problem
 from zinflate_kernels.hmm.parameters import log_vague
 
@@ -70,6 +71,26 @@ def test_sampling_the_effects_agrees_with_integrating_them_out(bayes, monkeypatc
     assert "importance" in other.to_dict()["sampler"]
     one, two = bayes.parameters, other.parameters
     assert ((one.estimate - two.estimate) / np.sqrt(one.se**2 / one.ess + two.se**2 / two.ess)).abs().max() < 4
+
+
+def test_a_stopped_run_resumes_to_the_same_draws(bayes, options, tmp_path, monkeypatch):
+    blocks, run_block = [], chains.run_block
+
+    def counted(*arguments):
+        blocks.append(arguments[4])
+        if stop and arguments[4] >= 200:
+            raise KeyboardInterrupt
+        return run_block(*arguments)
+
+    monkeypatch.setattr(chains, "run_block", counted)
+    stop = True
+    with pytest.raises(KeyboardInterrupt):
+        zi.hmm("count ~ 1", "example:states", **options, checkpoint=tmp_path / "run")
+    stop, blocks[:] = False, []
+    assert zi.hmm("count ~ 1", "example:states", **options, checkpoint=tmp_path / "run").to_dict() == bayes.to_dict()
+    assert min(blocks) == 200
+    with pytest.raises(zi.InputError, match="other data"):
+        zi.hmm("count ~ 1", "example:states", **options, lasso=2, checkpoint=tmp_path / "run")
 
 
 def test_a_short_run_is_not_converged(bayes):
@@ -137,6 +158,9 @@ def test_three_states_with_amounts_are_recovered():
     fit = stated.refit(data, method="ml")
     assert_recovers(fit, truth)
     assert (fit.states.state == data.true_state).mean() > 0.9
+    ranking = fit.compare_states([2, 3]).table
+    assert ranking.model.tolist() == ["3-state binomial", "2-state binomial"]
+    assert ranking.aic.iloc[0] == pytest.approx(fit.aic)
 
 
 def test_an_unknown_change_point_is_recovered_under_a_second_order_hurdle():

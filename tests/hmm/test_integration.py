@@ -16,7 +16,7 @@ from zinflate.engines.hmm.criteria import subject_logliks
 from zinflate.engines.hmm.integration import Anchors, Integrator
 from zinflate.engines.hmm.lattice import refine
 from zinflate_kernels.distributions import Distribution
-from zinflate_kernels.hmm.autoregression import Autoregression
+from zinflate_kernels.hmm.autoregression import Autoregression, band_for
 from zinflate_kernels.hmm.markov import AMOUNT_FAMILIES
 from zinflate_kernels.hmm.panel import Columns, Panel
 from zinflate_kernels.hmm.parameters import log_vague, vague_log_density
@@ -87,14 +87,19 @@ def test_one_rule_serves_the_whole_posterior(bayes):
     assert np.abs(integrator.logliks(others, bayes.subjects.rule) - exact).sum(1).max() < 0.1
 
 
-@pytest.mark.parametrize("partial", [[], [0.7], [0.6, -0.4]])
-def test_regression_errors_are_integrated_from_their_stationary_law(partial):
+@pytest.mark.parametrize(
+    ("partial", "points"), [([], 32), ([0.7], 32), ([0.6, -0.4], 32), ([0.93, 0.2], 64)]
+)
+def test_regression_errors_are_integrated_from_their_stationary_law(partial, points):
     count, none, sd_error = np.array([[3.0], [0], [0], [5]]), np.zeros((0, 1)), 0.5
     observed, columns = np.array([[True], [True], [False], [True]]), Columns(none, np.zeros((1, 0, 4, 1)))
     law = Distribution("poisson", "inflated")
     constant = law.log_constant(count, count)
     panel = Panel(count, observed, np.ones((1, 1)), np.zeros((1, 1)), constant, None, None, *[columns] * 3)
-    model, values = Autoregression(law, len(partial), (0, 0), 32), np.array([0.4, -1.0, *partial, sd_error])
+    band = points if points == 32 else band_for(points, partial[0], 5.5)
+    assert band <= 32
+    model = Autoregression(law, len(partial), (0, 0), points, band)
+    values = np.array([0.4, -1.0, *partial, sd_error * 32 / points])
 
     def expected(values):
         first, second = [*values[2:-1], 0, 0][:2]

@@ -98,6 +98,8 @@ def test_ranking_by_lpml_prefers_the_true_covariates(bayes, plain, example, tmp_
     assert ranking.table.index.tolist() == [1, 0]
     assert ranking.table.lpml[1] == pytest.approx(bayes.criteria().lpml.elpd)
     assert ranking.table.difference[0] < -10
+    behind = ranking.log_cpo.diff(axis=1).iloc[:, 1]
+    assert ranking.table.se_difference.tolist() == pytest.approx([0, 45 * behind.sem()])
     assert ranking.table.waic[1] == pytest.approx(-2 * ranking.table.lpml[1], abs=6)
     assert len(ranking.plot().axes[0].lines) == 2
     ranking.save(tmp_path / "ranking.zi")

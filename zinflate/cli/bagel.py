@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from zinflate.cli.common import (
+    Checkpoint,
     Data,
     Device,
     Export,
@@ -52,7 +53,7 @@ def bagel(
     warmup: Annotated[int | None, Option(help="Iterations of each chain to discard.")] = None,
     draws: Annotated[int | None, Option(help="Iterations of each chain; by default, until converged.")] = None,
     max_draws: Annotated[int | None, Option(help="Give up after this many iterations of each chain.")] = None,
-    checkpoint: Annotated[Path | None, Option(help="Keep the run in this file, and resume from it.")] = None,
+    checkpoint: Checkpoint = None,
     clusters: Annotated[Path | None, Option(help="Write each subject's cluster to this file.")] = None,
     seed: Seed = 0,
     device: Device = "auto",

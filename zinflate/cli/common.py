@@ -19,6 +19,7 @@ BAD_INPUT, NOT_CONVERGED = 2, 3
 Data = Annotated[str, typer.Argument(metavar="DATA", help="A data file, or example:NAME.")]
 Seed = Annotated[int, typer.Option(help="Seed of every random choice.")]
 Device = Annotated[str, typer.Option(help="auto, cpu, gpu, or all to spread a cohort over devices.")]
+Checkpoint = Annotated[Path | None, typer.Option(help="Keep the sampler's run in this file, and resume from it.")]
 Export = Annotated[Path | None, typer.Option(help="Write the main table to a .csv, .md or .tex file.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the results as JSON in place of the summary.")]
 Report = Annotated[Path | None, typer.Option(help="Write an HTML report to this file.")]

@@ -1,6 +1,5 @@
 """`zinflate fit`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -38,7 +37,7 @@ def fit(
         list[str] | None, typer.Option(help='A prior such as "zero:post=normal(0, 1)". Repeatable.')
     ] = None,
     draws: Annotated[int | None, typer.Option(help="Draws of each chain. By default, until converged.")] = None,
-    checkpoint: Annotated[Path | None, typer.Option(help="A file that the sampler resumes from.")] = None,
+    checkpoint: common.Checkpoint = None,
     seed: common.Seed = 0,
     device: common.Device = "auto",
     as_json: common.Json = False,

@@ -7,6 +7,7 @@ import typer
 from typer import Option
 
 from zinflate.cli.common import (
+    Checkpoint,
     Data,
     Device,
     Export,
@@ -60,6 +61,7 @@ def hmm(
     lasso: Annotated[float, Option(help="The rate of the Laplace prior on the zero part.")] = 1.0,
     chains: Annotated[int, Option(help="The number of Markov chains.")] = 4,
     draws: Annotated[int | None, Option(help="Iterations of each chain; by default, until converged.")] = None,
+    checkpoint: Checkpoint = None,
     seed: Seed = 0,
     device: Device = "auto",
     compare: Annotated[
@@ -80,8 +82,8 @@ def hmm(
 
         if compare is not None:
             check_choice("compare", compare, ("competitors", "states"))
+        check_outputs(data, checkpoint, output, report, save, export)
         if output:
-            check_outputs(data, output, report, save, export)
             tables.check_exportable(output)
         times = [] if change_point is None else list(map(_number_or_text, change_point.split(",")))
         fit = fit_hmm(
@@ -91,7 +93,7 @@ def hmm(
             change_shape=change_shape, states=states, order=order, subject_effects=subject_effects,
             emission_lag=emission_lag, amount=amount, amount_family=amount_family, model=model,
             log_lags=log_lags, step=step, method=method, prior=prior, prior_scale=prior_scale, lasso=lasso,
-            seed=seed, chains=chains, draws=draws, device=device,
+            seed=seed, chains=chains, draws=draws, checkpoint=checkpoint, device=device,
         )  # fmt: skip
         if output:
             tables.export(fit.states, output)

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from zinflate.device import on_cpu, side_by_side
+from zinflate.device import on_cpu, put, side_by_side
 from zinflate.progress import progress
 from zinflate.runtime import float64
 from zinflate.sampling.checkpoint import checkpointing
@@ -84,7 +84,7 @@ def run_chains(
     # The cap is left out, so that a run which reached it can be taken further.
     choices = [settings.seed, warmup, block, settings.draws or 0, settings.min_draws]
     identity = (sampler, choices, states, data)
-    data = jax.device_put(data)
+    data = put(data)
 
     def begin(states: Sequence[Any], iteration: int, start: int) -> _Run:
         leaves = [[np.asarray(leaf) for leaf in jax.tree.leaves(state)] for state in states]

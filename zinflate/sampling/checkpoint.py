@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental.multihost_utils import process_allgather
 
 from zinflate import storage
 from zinflate.atomic import check_writable
@@ -29,7 +30,8 @@ class Checkpoint:
 def _fingerprint(identity: Any) -> str:
     digest = hashlib.sha256()
     for leaf in jax.tree.leaves(identity):
-        array = np.ascontiguousarray(leaf)
+        on_other_hosts = isinstance(leaf, jax.Array) and not leaf.is_fully_addressable
+        array = np.ascontiguousarray(process_allgather(leaf, tiled=True) if on_other_hosts else leaf)
         digest.update(f"{array.dtype}{array.shape}".encode())
         digest.update(array.tobytes())
     return digest.hexdigest()

@@ -1,7 +1,7 @@
 """How long a sampler runs, and when it has converged."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from zinflate.errors import check_whole
 
@@ -40,3 +40,7 @@ class Settings:
         check_whole("block", self.block, 1, MAX_ITERATIONS)
         for name in ["min_draws", "max_draws", *["draws"] * (self.draws is not None)]:
             check_whole(name, getattr(self, name), 8, MAX_ITERATIONS)
+
+    def beside(self, suffix: object) -> "Settings":
+        """For a later sampler of the same fit, which keeps a checkpoint of its own."""
+        return replace(self, checkpoint=self.checkpoint and f"{os.fspath(self.checkpoint)}.{suffix}")

@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from zinflate_kernels import sharing
+
 
 def sizes(labels: Array, present: Array, slots: int) -> Array:
     return jnp.sum((labels == jnp.arange(slots)[:, None]) & present, axis=1)
@@ -32,6 +34,10 @@ def totals(design: Array, values: Array, slot: Array, slots: int) -> Array:
 
 def gram(design: Array, weights: Array) -> Array:
     """W' diag(weights) W, at a cost in proportion to the number of weights that are not zero."""
+    return sharing.summed(lambda _, __, *part: _gram(*part), design, weights)
+
+
+def _gram(design: Array, weights: Array) -> Array:
     visits, columns = design.shape
     chunk = min(visits, max(128, visits // 32))
     (chosen,) = jnp.nonzero(weights, size=visits + chunk, fill_value=visits)

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from zinflate_kernels import sharing
 from zinflate_kernels.hmm.chain import total
 from zinflate_kernels.hmm.panel import Panel
 from zinflate_kernels.hmm.parameters import Model
@@ -79,24 +80,30 @@ def log_integrand(model: Model, values: Array, panel: Panel, sites: Sites, nodes
 def _over_blocks(model: Model, panel: Panel, rule: Rule, each: Callable[..., Any], height: int) -> tuple[Array, Array]:
     """(R,) and (height, R) from `each(terms, width)` of each block; `terms(values)` are its log terms."""
     capacity = len(rule.subject)
-    width = block_rows(len(panel.counts), len(rule.log_weight), capacity)
+    width = block_rows(len(panel.counts), len(rule.log_weight) * model.cell_width, capacity)
 
     def fetch(block: Array | int) -> tuple[Panel, Sites, Array, Array]:
         subject, nodes, log_weight = (lax.dynamic_slice_in_dim(part, block * width, width, -1) for part in rule[:3])
         sites = Sites(*(jnp.take(part, subject, -1, mode="clip") for part in rule.sites))
         return panel.take(subject), sites, nodes, log_weight
 
-    # Each block is fetched a turn early: fused with the arithmetic, gathering stops it from vectorising.
-    def add(block: Array, state: tuple[Any, Any]) -> tuple[Any, Any]:
-        (*rows, log_weight), found = state
-        new = each(lambda values: log_integrand(model, values, *rows) + log_weight, width)
-        found = jax.tree.map(
-            lambda old, part: lax.dynamic_update_slice_in_dim(old, part, block * width, -1), found, new
-        )
-        return fetch(block + 1), found
+    def deal(first: Array, step: int) -> tuple[Array, Array]:
+        # Each block is fetched a turn early: fused with the arithmetic, gathering stops it from vectorising.
+        def add(turn: Array, state: tuple[Any, Any]) -> tuple[Any, Any]:
+            (*rows, log_weight), found = state
+            new, block = (
+                each(lambda values: log_integrand(model, values, *rows) + log_weight, width),
+                first + turn * step,
+            )
+            found = jax.tree.map(
+                lambda old, part: lax.dynamic_update_slice_in_dim(old, part, block * width, -1), found, new
+            )
+            return fetch(block + step), found
 
-    nothing = jnp.zeros(capacity), jnp.zeros((height, capacity))
-    return lax.fori_loop(0, -(-rule.rows // width), add, (fetch(0), nothing))[1]
+        nothing, blocks = (jnp.zeros(capacity), jnp.zeros((height, capacity))), -(-rule.rows // width)
+        return lax.fori_loop(0, -((first - blocks) // step), add, (fetch(first), nothing))[1]
+
+    return sharing.summed(deal)
 
 
 def _row_total(terms: Array) -> Array:

@@ -77,6 +77,11 @@ class Model(ABC):
     def logliks(self, values: Array, panel: Panel, scores: Array) -> Array:
         """(Q, N) log-likelihoods at `values` (P, N or 1), given the subject effects' `scores` (2, Q, N)."""
 
+    @property
+    def cell_width(self) -> int:
+        """The memory that one count takes at one node, in units of a hidden Markov model's."""
+        return 1
+
     def effect_law(self, values: AnyArray) -> tuple[AnyArray, AnyArray]:
         """The means (2, ...) and standard deviations of the subject effects; zeros if they have none."""
         return 0 * values[:2], 0 * values[:2]

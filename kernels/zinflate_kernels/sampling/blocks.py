@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from zinflate_kernels import sharing
+
 # (key, state, data, iteration) -> (state, draw). It must be hashable and equal from call to call.
 Step = Callable[[Array, Any, Any, Array], tuple[Any, dict[str, Array]]]
 
@@ -24,7 +26,7 @@ def _block(
     def advance(state: Any, iteration: Array) -> tuple[Any, dict[str, Array]]:
         return step(jax.random.fold_in(key, iteration), state, data, iteration)
 
-    return jax.lax.scan(advance, state, first + jnp.arange(length))
+    return sharing.whole(jax.lax.scan(advance, state, first + jnp.arange(length)))
 
 
 # XLA stops at 256-bit vectors unless told otherwise. The chains already have a core each, and splitting

@@ -64,9 +64,9 @@ def bagel(
         priors: Changes to the fields of `Priors`, such as `{"edge_rate": (1, 4)}`.
         draws: Iterations of each chain after the `warmup`. By default, until converged or `max_draws`.
         checkpoint: A file that the run keeps up to date, and resumes from if it exists.
+        device: `auto`, `cpu`, `gpu`, or `all` to spread the visits over every device.
     """
     check_choice("time_effect", time_effect, TIME_EFFECTS)
-    check_choice("device", device, ("auto", "cpu", "gpu"))
     check_choice("outcome", outcome, ("ordinal", "continuous"))
     if sparse not in (True, False):
         raise InputError(f"sparse must be True or False, not {sparse!r}.")

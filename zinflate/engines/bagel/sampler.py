@@ -6,19 +6,20 @@ from functools import partial
 from itertools import combinations
 from typing import Any
 
-import jax
 import numpy as np
 
-from zinflate.device import require_memory
+from zinflate import device
 from zinflate.engines.bagel.agreement import disagreement
 from zinflate.engines.bagel.design import Layout, Visits
 from zinflate.engines.bagel.outcomes import thresholds
 from zinflate.engines.bagel.priors import Priors
+from zinflate.runtime import release_freed_memory
 from zinflate.sampling import Posterior, Settings, run_chains
 from zinflate.sampling.diagnostics import Draws, Labels, columns
 from zinflate_kernels.bagel import step
 from zinflate_kernels.bagel.model import Data, State
 from zinflate_kernels.padding import padded_size
+from zinflate_kernels.sampling.blocks import run_block
 
 SAMPLER = "Gibbs sampling with split-merge, edge and Hamiltonian moves"
 FIRST_SLOTS, MORE_SLOTS, MAX_SLOTS = 8, 8, 64
@@ -36,12 +37,13 @@ def _rounded_up(size: int) -> int:
 
 
 def arrays(layout: Layout, visits: Visits, priors: Priors, sparse: bool) -> Data:
-    size, people = _rounded_up(len(visits)), len(visits.subjects)
+    devices, people = device.mesh_size(), len(visits.subjects)
+    size = math.ceil(_rounded_up(len(visits)) / devices) * devices
     padding = size - len(visits)
     padded: dict[str, Any] = {
-        "design": layout.design(visits, size),
+        "design": device.spread(layout.design(visits, size)),
         "scores": np.pad(visits.scores.T, [(0, 0), (0, padding)], constant_values=np.nan),
-        "person": np.pad(visits.person, (0, padding), mode="edge"),
+        "person": device.spread(np.pad(visits.person, (0, padding), mode="edge")),
         "present": np.arange(_rounded_up(people)) < people,
         "group": layout.group,
     }
@@ -91,25 +93,30 @@ def sample(
 ) -> Posterior:
     # The design twice, and for each chain a copy of it by drug and some dozens of arrays of scores.
     cells = (2 + 1.5 * settings.chains) * len(layout.group) + 40 * settings.chains * len(layout.items)
-    require_memory(8 * cells * len(visits), "This model")
-    data, limit = jax.device_put(arrays(layout, visits, priors, sparse)), max_clusters or MAX_SLOTS
+    device.require_memory(8 * cells * len(visits) / device.mesh_size(), "This model")
+    data, limit = device.put(arrays(layout, visits, priors, sparse)), max_clusters or MAX_SLOTS
     settings = replace(settings, block=5 if data.scores.size > MANY_SCORES else 25, min_draws=MIN_DRAWS)
     periods = WIDE_PERIODS if len(layout.group) > WIDE else PERIODS
     schedule = step.Schedule._make(map(np.array, (settings.warmup, periods)))
     gaps = len(layout.items) if layout.outcomes.categories is None else len(layout.outcomes.categories) - 2
-    posterior = run_chains(
-        step.step,
-        [step.start(data, min(FIRST_SLOTS, limit), gaps)] * settings.chains,
-        (data, schedule),
-        settings,
-        sampler=SAMPLER,
-        watch=lambda draws: columns(*shared_draws(layout, draws)),
-        check=partial(disagreement, layout, len(visits.subjects)),
-        between=partial(_enlarged, limit),
-        calm=_with_shorter_steps,
-        bulky=["coefficients", "coefficients_iteration"],
-        patience=None if settings.draws else PATIENCE,
-    )
+    start = step.start(data, min(FIRST_SLOTS, limit), gaps)
+    with device.sharing():
+        if device.on_cpu() and data.scores.size > MANY_SCORES:
+            run_block.lower(step.step, settings.block, settings.seed, 0, 0, start, (data, schedule)).compile()
+            release_freed_memory()
+        posterior = run_chains(
+            step.step,
+            [start] * settings.chains,
+            (data, schedule),
+            settings,
+            sampler=SAMPLER,
+            watch=lambda draws: columns(*shared_draws(layout, draws)),
+            check=partial(disagreement, layout, len(visits.subjects)),
+            between=partial(_enlarged, limit),
+            calm=_with_shorter_steps,
+            bulky=["coefficients", "coefficients_iteration"],
+            patience=None if settings.draws else PATIENCE,
+        )
     if max_clusters is None and posterior.draws["clusters"].max() == MAX_SLOTS:
         reason = f"The clusters reached the limit of {MAX_SLOTS}. {posterior.reason}"
         return replace(posterior, reason=reason.strip())

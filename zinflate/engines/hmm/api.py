@@ -1,5 +1,6 @@
 """`zinflate.hmm`."""
 
+import os
 from collections.abc import Mapping, Sequence
 
 from zinflate.data.files import Source, read
@@ -7,6 +8,7 @@ from zinflate.engines.hmm import fitting
 from zinflate.engines.hmm.cells import outcome_columns, used_columns
 from zinflate.engines.hmm.result import HmmFit
 from zinflate.engines.hmm.specification import Specification
+from zinflate.errors import InputError
 
 
 def hmm(
@@ -38,6 +40,7 @@ def hmm(
     seed: int = 0,
     chains: int = 4,
     draws: int | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
     device: str = "auto",
     parameters: Mapping[str, float] | None = None,
 ) -> HmmFit:
@@ -63,7 +66,8 @@ def hmm(
         prior: `default` or `paper`. `prior_scale` widens every normal prior, and `lasso` is the rate of the
             Laplace prior on the zero part's coefficients.
         draws: Iterations of each of the `chains`. By default sampling goes on until it has converged.
-        device: `auto`, `cpu` or `gpu`.
+        checkpoint: A file that the sampler keeps up to date, and resumes from if it exists.
+        device: `auto`, `cpu`, `gpu`, or `all` to spread the subjects over every device.
         parameters: A value for every parameter, by name. Nothing is estimated, and the result can simulate,
             forecast and refit.
     """
@@ -72,8 +76,10 @@ def hmm(
         states, order, subject_effects, emission_lag, amount, amount_family, model, log_lags, step,
         method, prior, prior_scale, lasso, seed, chains, draws, device,
     )  # fmt: skip
+    if checkpoint is not None and (method != "bayes" or parameters is not None):
+        raise InputError('A checkpoint needs method="bayes", and no stated parameters.')
     frame = read(data)
     # Stated parameters need no counts.
     counted = parameters is None or outcome_columns(specification)[0] in frame
     frame = used_columns(frame, specification, counted)
-    return HmmFit(*fitting.fit_parts(frame, specification, parameters), frame)
+    return HmmFit(*fitting.fit_parts(frame, specification, parameters, checkpoint), frame)

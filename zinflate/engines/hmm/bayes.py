@@ -6,7 +6,7 @@ sampler fails, the next one starts from what its draws showed of the posterior's
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,11 +38,15 @@ _BRIEF, _PATIENT = 2_000, 5_000
 
 @dataclass(eq=False)
 class _Sampler:
-    """`problem` is kept whitened: by the mode and its curvature at first, then by the latest draws."""
+    """`problem` is kept whitened: by the mode and its curvature at first, then by the latest draws.
+
+    `runs` gives the settings of each run in turn, which differ in their checkpoints.
+    """
 
     search: Search
     problem: Problem
     random: np.random.Generator
+    runs: Iterator[Settings]
 
     @property
     def integrator(self) -> Integrator:
@@ -51,8 +55,7 @@ class _Sampler:
     def _attempts(self, peak: Peak) -> list[Callable[[], Posterior]]:
         model, cells = self.integrator.model, self.integrator.panel.counts.size * len(self._live)
         if isinstance(model, Autoregression):
-            affordable = cells * model.points ** (model.order + 1) < _AFFORDABLE_WORK
-            return [self._importance, *[self._nuts] * affordable]
+            return [self._importance, *[self._nuts] * (cells * model.work < _AFFORDABLE_WORK)]
         if not model.subject_effects:
             return [self._nuts if cells <= _CHEAP_CELLS else self._importance, self._nuts]
         if not self._normal_effects:
@@ -64,7 +67,7 @@ class _Sampler:
         attempts = self._attempts(peak)
         posterior = attempts[0]()
         # A run of a length that the user chose is reported as it is.
-        for attempt in attempts[1:] if self._settings(_BRIEF).draws is None else ():
+        for attempt in attempts[1:] if not self._fixed_length else ():
             if posterior.converged:
                 break
             self._learn_from(posterior, ROUGH)
@@ -79,8 +82,12 @@ class _Sampler:
     def _live(self) -> np.ndarray:
         return np.flatnonzero(np.isfinite(self.problem.log_weights))
 
-    def _settings(self, patience: int) -> Settings:
-        return dataclasses.replace(self.search.series.layout.specification.settings, max_draws=patience)
+    @property
+    def _fixed_length(self) -> bool:
+        return self.search.series.layout.specification.draws is not None
+
+    def _next_run(self, patience: int) -> Settings:
+        return dataclasses.replace(next(self.runs), max_draws=patience)
 
     def _watched(self, draws: dict[str, np.ndarray]) -> tuple[list[str], np.ndarray]:
         layout = self.search.series.layout
@@ -102,7 +109,7 @@ class _Sampler:
     def _unpooled(self) -> Posterior:
         from zinflate_kernels.hmm.unpooled import UnpooledStep
 
-        settings = dataclasses.replace(self._settings(2 * _PATIENT), warmup=500)
+        settings = dataclasses.replace(self._next_run(2 * _PATIENT), warmup=500)
         step, subjects = UnpooledStep(self.integrator.model, settings.warmup), self.integrator.panel.subjects
         states = [
             step.start(start, subjects) for start in self.random.standard_normal((settings.chains, step.model.size))
@@ -122,7 +129,7 @@ class _Sampler:
             JointDensity(model),
             model.size + 2 * problem.panel.subjects,
             problem,
-            self._settings(patience),
+            self._next_run(patience),
             Parameters(model),
             watch=self._watched,
             trajectory=_TRAJECTORY,
@@ -136,7 +143,7 @@ class _Sampler:
         return self._joint(_PATIENT)
 
     def _nuts(self) -> Posterior:
-        model, settings = self.integrator.model, self._settings(_PATIENT)
+        model, settings = self.integrator.model, self._next_run(_PATIENT)
         return sample_hamiltonian(
             MarginalDensity(model), model.size, self.problem, settings, Parameters(model), watch=self._watched
         )
@@ -159,7 +166,7 @@ class _Sampler:
                 )
             elif number or (self._normal_effects and integrator.subjects <= _JOINT_SUBJECTS):
                 break
-            if posterior.converged or self._settings(_BRIEF).draws:
+            if posterior.converged or self._fixed_length:
                 break
         # The problem is now whitened by these draws, so their positions say nothing more.
         return dataclasses.replace(posterior, draws={"values": posterior.draws["values"]})
@@ -174,7 +181,7 @@ class _Sampler:
             with np.errstate(invalid="ignore"):
                 return log_prior + np.logaddexp.reduce(logliks)
 
-        posterior = sample_importance(log_density, np.zeros(size), np.eye(size), None, self._settings(patience))
+        posterior = sample_importance(log_density, np.zeros(size), np.eye(size), problem, self._next_run(patience))
         return posterior.with_draws(values=search.locate(problem, posterior.flat("position"))[0][None])
 
     def _learn_from(self, pilot: Posterior, tolerance: float) -> tuple[Anchors, Placement]:
@@ -199,7 +206,7 @@ class _Sampler:
         return Anchors(values, draw_candidates(law, self.random)), law.mean(0)
 
 
-def posterior_estimate(search: Search, peak: Peak) -> Estimate:
+def posterior_estimate(search: Search, peak: Peak, runs: Iterator[Settings]) -> Estimate:
     layout = search.series.layout
     size, axes = np.linalg.eigh(search.curvature(peak)[1])
     centre, root = peak.position, axes / np.sqrt(np.abs(size).clip(0.05))
@@ -212,7 +219,7 @@ def posterior_estimate(search: Search, peak: Peak) -> Estimate:
         basis=peak.problem.basis @ root,
         prior=peak.problem.prior._replace(rounding=np.array(1e-12)),
     )
-    sampler = _Sampler(search, problem, np.random.default_rng(layout.specification.seed))
+    sampler = _Sampler(search, problem, np.random.default_rng(layout.specification.seed), runs)
     posterior = sampler.run(peak)
     posterior = dataclasses.replace(posterior, draws={"values": posterior.draws["values"]})
     values = posterior.flat("values")

@@ -47,20 +47,22 @@ class Part:
 @stored("hmm.layout")
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """What a fit learnt about the data's form. `points` is the size of a regression's grid of errors."""
+    """What a fit learnt about the data's form. `points` and `band` are those of an `Autoregression`."""
 
     specification: Specification
     step: float
     candidates: tuple[float, ...]
     parts: dict[str, Part]
     points: int = 24
+    band: int | None = None
 
     @property
     def model(self) -> Model:
         given = self.specification
         widths = len(self.parts["mean"].names) - 1, len(self.parts["zero"].names) - 1
         if given.model != "hmm":
-            return Autoregression(given.distribution, given.order * (given.model == "ar_error"), widths, self.points)
+            order = given.order * (given.model == "ar_error")
+            return Autoregression(given.distribution, order, widths, self.points, self.band or self.points)
         return HiddenMarkov(
             given.distribution,
             given.states,

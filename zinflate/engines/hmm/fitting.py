@@ -1,12 +1,17 @@
 """From a table and a specification to everything that a fit holds."""
 
 import dataclasses
+import itertools
+import os
 from collections.abc import Mapping
+from functools import partial
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
-from zinflate.device import using
+from zinflate import device
+from zinflate.atomic import check_writable
 from zinflate.engines.hmm.bayes import posterior_estimate
 from zinflate.engines.hmm.design import Layout, Series, learn
 from zinflate.engines.hmm.estimate import Estimate, maximum_likelihood
@@ -19,46 +24,58 @@ from zinflate.engines.hmm.subjects import Subjects
 from zinflate.errors import InputError
 from zinflate.progress import progress
 from zinflate.runtime import float64
+from zinflate_kernels.hmm.autoregression import Autoregression, band_for
 
-# The sizes of a regression's grid of errors. In second order its cost grows with the cube.
-_GRID_POINTS = (24, 32, 48, 64, 96, 128, 192, 256, 512)
-_MAX_PAIRED_POINTS = 64
+# The sizes of a regression's grid of errors, and the most products for each count that one may take.
+_GRID_POINTS = (32, 48, 64, 96, 128, 192, 256, 512)
+_MOST_WORK = 64**3
 
 
 @float64
 def fit_parts(
-    frame: pd.DataFrame, specification: Specification, parameters: Mapping[str, float] | None = None
+    frame: pd.DataFrame,
+    specification: Specification,
+    parameters: Mapping[str, float] | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
 ) -> tuple[Layout, Estimate, Overview]:
     """With `parameters`, nothing is estimated."""
-    with using(specification.device):
+    with device.using(specification.device):
         series, rule = learn(frame, specification), None
         if parameters is None:
             _check_estimable(series)
-            search, peak, estimate = _estimate(series)
+            with device.sharing():
+                search, peak, estimate = _estimate(series, checkpoint)
             series, rule = search.series, peak.placement.rule
         else:
             estimate = _stated_estimate(series.layout, parameters)
         return series.layout, estimate, overview_of(Subjects(series, estimate), rule)
 
 
-def _estimate(series: Series) -> tuple[Search, Peak, Estimate]:
+def _estimate(series: Series, checkpoint: str | os.PathLike[str] | None) -> tuple[Search, Peak, Estimate]:
     """A regression's grid of errors is refined until a finer one agrees, at the peak and at the draws."""
     given, search = series.layout.specification, Search.of(series)
-    conclude = maximum_likelihood if given.method == "ml" else posterior_estimate
+    settings = dataclasses.replace(given.settings, checkpoint=checkpoint and check_writable(checkpoint))
+    runs = itertools.chain([settings], map(settings.beside, itertools.count(2)))
+    conclude = maximum_likelihood if given.method == "ml" else partial(posterior_estimate, runs=runs)
     with progress("Finding the maximum" if given.method == "ml" else "Finding the mode"):
         peak = search.run()
     if given.model == "hmm":
         return search, peak, conclude(search, peak)
-    most = _MAX_PAIRED_POINTS if (given.model, given.order) == ("ar_error", 2) else _GRID_POINTS[-2]
-    for points in _GRID_POINTS[1:]:
-        finer = Search.of(dataclasses.replace(series, layout=dataclasses.replace(series.layout, points=points)))
-        reason = _disagreement(search, finer, peak, search.anchor(peak.problem, peak.position, peak.candidate))
-        if not reason or points > most:
+    for rung, points in enumerate(_GRID_POINTS):
+        at_peak = search.anchor(peak.problem, peak.position, peak.candidate)
+        # Each grid's band holds longer moves than the last, so that their agreement tests the band too.
+        correlation = search.integrator.model.split(at_peak.values[0])["correlation"][:1].sum()
+        layout = dataclasses.replace(series.layout, points=points, band=band_for(points, correlation, 4.5 + rung / 4))
+        finer = Search.of(dataclasses.replace(series, layout=layout))
+        reason, last = _disagreement(search, finer, peak, at_peak), points == _GRID_POINTS[-1]
+        last |= cast(Autoregression, layout.model).work > _MOST_WORK
+        if not reason or last:
             estimate = conclude(search, peak)
             reason = reason or _disagreement(search, finer, peak, estimate.anchors.spaced(12))
-            if not reason or points > most:
+            if not reason or last:
                 break
-        search, peak = finer, finer.polish(peak, finer.exact)
+        with progress("Refining the grid of errors"):
+            search, peak = finer, finer.polish(peak, finer.exact)
     return search, peak, dataclasses.replace(estimate, reason=estimate.reason or reason)
 
 

@@ -14,6 +14,7 @@ from zinflate.output.document import Block, Note, Plot
 from zinflate.output.figures import panels, series_style
 from zinflate.result import Result
 from zinflate.runtime import float64
+from zinflate.sampling import Criterion
 from zinflate.storage import ROWS, stored
 
 if TYPE_CHECKING:
@@ -140,7 +141,7 @@ def rank(results: Sequence[Result] | Mapping[str, Result]) -> Ranking:
         table = table.assign(
             lpml=-loss,
             difference=behind.sum(0),
-            se_difference=behind.std(axis=0, ddof=1) * len(behind) ** 0.5,
+            se_difference=[Criterion(each, 0.0).se for each in behind.T],
             waic=[each.waic.deviance for each in found],
             dic=[each.dic.deviance for each in found],
             high_k=[each.lpml.unreliable for each in found],

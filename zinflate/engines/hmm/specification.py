@@ -72,7 +72,7 @@ class Specification:
     device: str
 
     def __post_init__(self) -> None:
-        check_choice("device", self.device, ("auto", "cpu", "gpu"))
+        check_choice("device", self.device, ("auto", "cpu", "gpu", "all"))
         check_choice("family", self.distribution.family, FAMILIES)
         choices: dict[str, Iterable[str]] = {
             "zero": ZEROS,

@@ -22,7 +22,7 @@ def truth_of(fit: HmmFit | None, stated: Mapping[str, Any], template: pd.DataFra
         if "formula" not in arguments:
             raise InputError("A stated model needs a formula.")
         for name in arguments:
-            check_choice("A model's argument", name, set(inspect.signature(hmm).parameters) - {"data"})
+            check_choice("A model's argument", name, set(inspect.signature(hmm).parameters) - {"data", "checkpoint"})
         return HmmTruth(hmm(data=template, parameters=values, **{"subject": "id", "time": "week", **arguments}), None)
     if arguments or not fit.converged or fit.data is None:
         raise InputError("A truth that is a fit must have converged and hold its rows, and takes only parameters.")

@@ -2,7 +2,6 @@
 
 import dataclasses
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -79,21 +78,12 @@ def sample_integrated(sample: Sample, likelihood: Blocks, prior: Prior, mode: Mo
         brief = dataclasses.replace(settings, max_draws=_IMPORTANCE_PROPOSALS)
         posterior = sample_importance(log_density, mode.coordinates, mode.covariance, (sample.y, prior), brief)
     if posterior is None or not posterior.converged:
-        density, later = (
-            posteriors.Integrated(layout, capacity),
-            _for_fallback(settings) if posterior else settings,
-        )
+        density, later = posteriors.Integrated(layout, capacity), settings.beside("nuts") if posterior else settings
         posterior = sample_hamiltonian(density, mode.coordinates.size, target, later, posteriors.record_coordinates)
     coordinates = posterior.flat("position")
     stride = _stride(len(coordinates), count)
     pairs = zip(coordinates[::stride], prior_terms(prior, coordinates[::stride])[0], strict=True)
     return Drawn(posterior, np.array(device.side_by_side(lambda pair: units(*pair), pairs)), stride)
-
-
-def _for_fallback(settings: Settings) -> Settings:
-    """The second sampler keeps a checkpoint of its own, beside the first one's."""
-    path = settings.checkpoint and Path(f"{settings.checkpoint}.nuts")
-    return dataclasses.replace(settings, checkpoint=path)
 
 
 def sample_joint(likelihood: Laplace, prior: Prior, mode: Mode, settings: Settings) -> Drawn:
