@@ -87,9 +87,7 @@ def test_one_rule_serves_the_whole_posterior(bayes):
     assert np.abs(integrator.logliks(others, bayes.subjects.rule) - exact).sum(1).max() < 0.1
 
 
-@pytest.mark.parametrize(
-    ("partial", "points"), [([], 32), ([0.7], 32), ([0.6, -0.4], 32), ([0.93, 0.2], 64)]
-)
+@pytest.mark.parametrize(("partial", "points"), [([], 32), ([0.7], 32), ([0.6, -0.4], 32), ([0.93, 0.2], 64)])
 def test_regression_errors_are_integrated_from_their_stationary_law(partial, points):
     count, none, sd_error = np.array([[3.0], [0], [0], [5]]), np.zeros((0, 1)), 0.5
     observed, columns = np.array([[True], [True], [False], [True]]), Columns(none, np.zeros((1, 0, 4, 1)))

@@ -9,6 +9,11 @@ from scipy import optimize, stats
 from scipy.special import expit, logsumexp
 
 import zinflate as zi
+from zinflate.engines.regression import fitter
+from zinflate.engines.regression.model import Model
+from zinflate.engines.regression.sample import select
+from zinflate.engines.regression.scaling import Scaling
+from zinflate.engines.regression.search import FINE, Climb
 
 WEEKLY = zi.read("example:weekly")
 
@@ -169,6 +174,20 @@ def test_people_within_sites_match_brute_force_where_laplace_does_not():
     assert errors["auto"] < 0.03 < 0.3 < errors["laplace"]
     assert fit.loglik == pytest.approx(-best.fun, abs=0.05)
     np.testing.assert_allclose(np.r_[fit.coefficients.se, fit.to_dict()["random_se"]["log_sd"]], se, rtol=0.03)
+
+
+def test_a_weak_zero_part_of_a_crossed_model_has_the_curvature_of_the_likelihood(shared, x64):
+    model = Model("count ~ mined + (1 | site) + (1 | spp)", "negbin", "inflated", "~ mined")
+    sample = select(model, zi.read(shared / "data/salamanders.csv"))
+    scaling = Scaling.of(sample)
+    likelihood = fitter.likelihood_of(sample, scaling)
+    peak = fitter.search(likelihood, [(sample, scaling)], seed=0)[0].peak
+    curvatures, axes = peak.axes
+    ends = likelihood.climb(
+        [(0, Climb(peak.position + step * axes[:, 0], peak.rungs, FINE, 1)) for step in (-0.03, 0.03)]
+    )
+    assert curvatures[0] < 0.2
+    assert curvatures[0] == pytest.approx(sum(peak.value - end.value for end in ends) / 0.03**2, rel=0.03)
 
 
 def test_five_effects_a_group_match_laplace_written_out():

@@ -2,7 +2,8 @@
 
 To a block of subjects the few coarse effects that it meets are further coefficients, so the blocks'
 exact derivatives give the coarse effects' mode and curvature. The slope of that curvature, a third
-derivative, comes from differences. The Hessian leaves out its change, which is small for large groups.
+derivative, comes from differences. The Hessian leaves out most of that slope's change, which matters only
+where the likelihood is nearly flat; the climb learns it from its steps.
 """
 
 from functools import partial
@@ -34,14 +35,32 @@ class Nested(NamedTuple):
     sources: Array
 
 
+class Tilt(NamedTuple):
+    """The slope of half the log determinant at a position, and the change in it that the Hessian leaves out."""
+
+    position: Array
+    slope: Array
+    left_out: Array
+
+    def moved(self, position: Array, slope: Array, bend: Array) -> "Tilt":
+        """After a step, by the symmetric update of rank one. A long step says little about where it ends."""
+        step = position - self.position
+        surprise = slope - self.slope - (bend + self.left_out) @ step
+        length = jnp.linalg.norm(step)
+        usable = (length < 0.5) & (jnp.abs(surprise @ step) > 0.1 * length * jnp.linalg.norm(surprise))
+        update = jnp.where(usable & (length > _DIFFERENCE), jnp.outer(surprise, surprise) / (surprise @ step), 0.0)
+        return Tilt(position, slope, self.left_out + update)
+
+
 def climb(layout: Layout, capacity: Capacity, data: Nested, task: Task) -> Maximum:
     """A task that holds the coarse roots fixed is a rough one: it climbs to the joint mode, as a start.
 
     A task of tolerance 0 only checks a finer rule, and leaves out the tilt, which no rule changes. The
-    result's `memory` is the tilt: the slope of half the log determinant.
+    result's `memory` is the tilt's slope, and its Hessian owes nothing to the way that it came.
     """
     rough = ~task.free[layout.size :].any()
     tilted = ~rough & (task.tolerance > 0)
+    coarsest = ~task.rungs.any()
     size, fine, count = task.start.size, layout.size, len(data.roots)
     directions = jnp.flatnonzero(task.free, size=size)
 
@@ -82,8 +101,9 @@ def climb(layout: Layout, capacity: Capacity, data: Nested, task: Task) -> Maxim
         )
 
     def visit(turn: Array, state: tuple[Maximum, Array]) -> tuple[Maximum, Array]:
-        """Turn 0 finds the mode. The others evaluate the coarsest rule: there, then a step along each slope."""
+        """Turn 0 finds the mode. The others evaluate the coarsest rule: there if need be, then along each slope."""
         base, heights = state
+        turn += (turn > 0) & coarsest
         slope = mode_slopes(base.expansion.hessian)[:, directions[turn - 2]]
         start, rungs = base.position + jnp.where(turn > 1, _DIFFERENCE * slope, 0.0), task.rungs * (turn == 0)
         free = jnp.where(jnp.arange(size + count) < size, rough & jnp.pad(task.free, (0, count)), True)
@@ -92,37 +112,37 @@ def climb(layout: Layout, capacity: Capacity, data: Nested, task: Task) -> Maxim
         heights = heights.at[turn].set(half_log_determinant(found.position[fine:size], found.memory[0]))
         return jax.tree.map(lambda new, old: jnp.where(turn == 0, new, old), found, base), heights
 
-    def expand(position: Array, memory: tuple[Maximum, Array]) -> tuple[Expansion, tuple[Maximum, Array]]:
-        last = memory[0]
+    def expand(position: Array, memory: tuple[Maximum, Tilt]) -> tuple[Expansion, tuple[Maximum, Tilt]]:
+        last, tilt = memory
         # The mode is first guessed from the last one and its slopes.
         shift = mode_slopes(last.expansion.hessian) @ (position - last.position[:size])
         guess = last.position + jnp.where(jnp.isfinite(shift) & (jnp.abs(shift).max() < 1), shift, 0.0)
         state = last._replace(position=guess.at[:size].set(position)), jnp.zeros(size + 2)
-        base, heights = lax.fori_loop(0, jnp.where(tilted, 2 + task.free.sum(), 1), visit, state)
+        base, heights = lax.fori_loop(0, jnp.where(tilted, 2 + task.free.sum() - coarsest, 1), visit, state)
         (value, gradient, hessian), information = base.expansion, base.memory[0]
         slopes = mode_slopes(hessian)
         bend = jax.hessian(half_log_determinant)(position[fine:], information)
         bend = jnp.pad(bend, ((fine, 0), (fine, 0)))
         # The last term takes the known part of the bias out of the forward differences.
-        tilt = (heights[1 + task.free.cumsum()] - heights[1]) / _DIFFERENCE - _DIFFERENCE / 2 * jnp.diag(bend)
-        tilt = jnp.where(task.free & tilted, tilt, 0.0)
-        gradient = jnp.where(task.free & ~rough, gradient @ slopes - tilt, 0.0)
-        return Expansion(value - jnp.where(rough, 0.0, heights[0]), gradient, slopes.T @ hessian @ slopes - bend), (
-            base,
-            tilt,
+        slope = (heights[1 + task.free.cumsum()] - heights[1 - coarsest]) / _DIFFERENCE - _DIFFERENCE / 2 * jnp.diag(
+            bend
         )
+        tilt = tilt.moved(position, jnp.where(task.free & tilted, slope, 0.0), bend * task.free * task.free[:, None])
+        gradient = jnp.where(task.free & ~rough, gradient @ slopes - tilt.slope, 0.0)
+        hessian = slopes.T @ hessian @ slopes - bend - tilt.left_out
+        return Expansion(value - jnp.where(rough, 0.0, heights[0]), gradient, hessian), (base, tilt)
 
     blank = Expansion(jnp.zeros(()), jnp.zeros(size + count), -jnp.eye(size + count))
     memory = jnp.eye(count), stage.no_subjects(layout, capacity, data.tables, fine + count)
     first = Maximum(jnp.pad(task.start, (0, count)), blank, jnp.zeros((), int), jnp.zeros((), int), memory)
+    level = Tilt(task.start, jnp.zeros(size), jnp.zeros((size, size)))
     found = stage.solve(
-        task._replace(max_evaluations=jnp.where(rough, 1, task.max_evaluations)),
-        expand,
-        (first, jnp.zeros(size)),
+        task._replace(max_evaluations=jnp.where(rough, 1, task.max_evaluations)), expand, (first, level)
     )
-    position, status = found.memory[0].position[:size], found.memory[0].status
+    joint_mode, tilt = found.memory
     return found._replace(
-        position=jnp.where(rough, position, found.position),
-        status=jnp.where(rough, status, found.status),
-        memory=found.memory[1],
+        position=jnp.where(rough, joint_mode.position[:size], found.position),
+        expansion=found.expansion._replace(hessian=found.expansion.hessian + tilt.left_out),
+        status=jnp.where(rough, joint_mode.status, found.status),
+        memory=tilt.slope,
     )

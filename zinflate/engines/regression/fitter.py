@@ -71,7 +71,8 @@ def search(
     for member, (sample, scaling) in enumerate(members):
         rules = likelihood.level_count(member), likelihood.axes, likelihood.allows
         jobs.append((member, Search(scaling, Starts(sample, scaling, seed), *rules).run()))
-    return run_stages(likelihood, jobs, pull)
+    optima = run_stages(likelihood, jobs, pull)
+    return [dataclasses.replace(found, peak=likelihood.with_exact_hessian(found.peak)) for found in optima]
 
 
 def maximise_all(members: Sequence[tuple[Sample, Scaling]], seed: int, width: int | None = None) -> list[Optimum]:

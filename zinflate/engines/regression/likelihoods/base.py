@@ -22,6 +22,10 @@ class Likelihood(ABC):
     def climb(self, climbs: Sequence[tuple[int, Climb]]) -> list[Peak]:
         """The end of each member's climb."""
 
+    def with_exact_hessian(self, peak: Peak) -> Peak:
+        """A maximum with the Hessian that standard errors need, where a climb makes do with less."""
+        return peak
+
     def level_count(self, member: int) -> int:
         return 1
 

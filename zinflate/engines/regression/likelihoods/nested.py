@@ -12,12 +12,16 @@ from zinflate.engines.regression.likelihoods.blocks import Quadrature
 from zinflate.engines.regression.likelihoods.laplace import coarse_indices, local_indices
 from zinflate.engines.regression.sample import Sample
 from zinflate.engines.regression.scaling import Scaling
-from zinflate.engines.regression.search import Climb, Peak
+from zinflate.engines.regression.search import FINE, Climb, Peak
+from zinflate_kernels.newton import Status
 from zinflate_kernels.padding import padded_size
 from zinflate_kernels.regression import coarse
 
 MOST_COARSE_EFFECTS = 1024
 MOST_IN_A_BLOCK = 64
+# An axis with less curvature than this is on its way to a boundary.
+_FLAT = 0.005
+_STEP = 0.02
 
 
 class Seating:
@@ -44,6 +48,7 @@ class Seating:
 class Nested(Quadrature):
     def __init__(self, sample: Sample, scaling: Scaling, seating: Seating):
         self._tilts: dict[bytes, np.ndarray] = {}
+        self._coarse_count = seating.count
         slopes = np.vstack([effects.slopes for effects in scaling.random[1:]])
         fixed = dict(scaling.fixed)
         for part, (local, met) in seating.local.items():
@@ -88,6 +93,23 @@ class Nested(Quadrature):
                 peak = dataclasses.replace(peak, gradient=peak.gradient - self._tilts[peak.position.tobytes()])
             peaks.append(peak)
         return peaks
+
+    def with_exact_hessian(self, peak: Peak) -> Peak:
+        """By differences of the gradient along the weak axes, where what the kernel leaves out is not small."""
+        curvatures, vectors = peak.axes
+        weak = vectors[:, (curvatures > _FLAT) & (curvatures < self._coarse_count)]
+        if peak.status != Status.CONVERGED or not weak.size:
+            return peak
+        moved = self.climb([(0, Climb(peak.position + _STEP * axis, peak.rungs, FINE, 1)) for axis in weak.T])
+        # A difference gives the Hessian halfway, which is where the two ends' average is.
+        errors = np.column_stack(
+            [
+                (other.gradient - peak.gradient) / _STEP - (other.hessian + peak.hessian) @ axis / 2
+                for other, axis in zip(moved, weak.T, strict=True)
+            ]
+        )
+        half = (errors - weak @ (weak.T @ errors) / 2) @ weak.T
+        return dataclasses.replace(peak, hessian=peak.hessian + half + half.T)
 
 
 def _coarse_roots(scaling: Scaling, count: int) -> tuple[np.ndarray, np.ndarray]:
