@@ -4,6 +4,7 @@ stability     Is the hurdle binomial more stable than the zero-inflated one, and
 distribution  Type I error and coverage when the distribution is wrong.
 laplace       What Laplace's approximation, and ignoring the correlation between parts, do.
 coverage      Coverage of Study A's model at 500 people.
+recovery      Parameters and states of the source study's hidden Markov model.
 
 Each resumes if it is interrupted, and writes its figure to docs/figures.
 """
@@ -11,7 +12,7 @@ Each resumes if it is interrupted, and writes its figure to docs/figures.
 import sys
 
 from figures_for_docs import results_folder, save
-from study_truths import FIXED, STUDY_A, STUDY_B, TOTALS, WEEKLY
+from study_truths import FIXED, HIDDEN_MARKOV, STUDY_A, STUDY_B, TOTALS, TRAITS, WEEKLY
 
 import zinflate as zi
 
@@ -53,6 +54,11 @@ QUESTIONS = {
             "independent, Laplace": SEPARATE | {"integration": "laplace"},
         },
         "replicates": 300,
+    },
+    "recovery": {
+        "truth": HIDDEN_MARKOV,
+        "design": {"people": 45, "weeks": 16, "covariates": TRAITS},
+        "replicates": 100,
     },
     "coverage": {"truth": STUDY_A, "design": WEEKLY | {"people": 500}, "replicates": 10_000},
 }

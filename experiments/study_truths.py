@@ -1,5 +1,6 @@
-"""The published model of Study A, and a model of Study B's kind, as truths for simulation studies."""
+"""The published models, and one of Study B's kind, as truths for simulation studies."""
 
+from hmm_example import MODEL, TRUTH
 from make_regression_examples import CORRELATION, MEAN, SD_MEAN, SD_ZERO, ZERO
 
 TERMS = ["Intercept", "male", "age", "week", "post"]
@@ -36,3 +37,12 @@ STUDY_B = {
     },
 }
 TOTALS = {"people": 297, "days": 112, "covariates": {"age": "normal(0, 1)"}}
+
+HIDDEN_MARKOV = MODEL | {
+    "engine": "hmm",
+    "formula": "count ~ 1",
+    "subject": "id",
+    "change_point": 13,
+    "parameters": TRUTH,
+}
+TRAITS = {"male": "bernoulli(0.556)", "age_z": "normal(0, 1)", "black": "bernoulli(0.467)", "smoker": "bernoulli(0.8)"}

@@ -3,7 +3,7 @@
 import math
 import os
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,9 @@ from zinflate.atomic import replacing
 from zinflate.output import page, text
 from zinflate.output.document import Block
 from zinflate.output.export import export
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Result(ABC):
@@ -65,6 +68,35 @@ class Result(ABC):
 
     def _repr_html_(self) -> str:
         return page.fragment(self._title(), self._summary_blocks())
+
+
+class Fit(Result):
+    """The verbs of a model that any of the three engines has fitted. Each takes further arguments of its own."""
+
+    @property
+    @abstractmethod
+    def parameters(self) -> pd.DataFrame:
+        """A row for each parameter, with its 95% interval."""
+
+    @abstractmethod
+    def predict(self, *args: Any, **options: Any) -> pd.DataFrame:
+        """`estimate`, `lower` and `upper` of some `kind`, for the rows of `data` or the fit's own."""
+
+    @abstractmethod
+    def simulate(self, *args: Any, **options: Any) -> pd.DataFrame:
+        """New outcomes from a `seed`, for the rows of `data` or the fit's own."""
+
+    @abstractmethod
+    def check(self, *args: Any, **options: Any) -> Any:
+        """The data beside replicates of them."""
+
+    @abstractmethod
+    def plot(self, *args: Any, **options: Any) -> "Figure":
+        """A figure of some `kind`."""
+
+    @abstractmethod
+    def refit(self, data: Any = None, **changes: Any) -> "Fit":
+        """The same model on other `data`, or with other arguments."""
 
 
 def _plain(value: Any) -> Any:

@@ -51,10 +51,8 @@ def test_full_slots_are_enlarged(symptoms, model, symptoms_fit, monkeypatch):
     assert partition.adjusted_rand(fit.clusters, symptoms_fit.clusters) > 0.95
 
 
-def test_waic_prefers_bagel_to_its_ablations_which_are_too_short_to_converge(symptoms, model, symptoms_fit):
-    dense, single = (
-        zi.bagel(symptoms, **model, **SHORT, **change) for change in [{"sparse": False}, {"max_clusters": 1}]
-    )
+def test_waic_prefers_bagel_to_its_ablations_which_are_too_short_to_converge(symptoms_fit):
+    dense, single = symptoms_fit.refit(sparse=False, **SHORT), symptoms_fit.refit(max_clusters=1, **SHORT)
     assert symptoms_fit.waic < dense.waic < single.waic
     assert (dense.edges.probability == 1).all() and single.cluster_count.to_dict() == {1: 1.0}
     assert not dense.converged and "Not converged" in dense.summary() and not dense.to_dict()["converged"]

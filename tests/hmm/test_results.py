@@ -51,6 +51,20 @@ def test_forecasts_and_transitions_follow_the_filter(plain, example):
     assert moves.estimate.between(moves.lower, moves.upper).all()
 
 
+def test_predictions_follow_the_filter_in_the_order_of_the_rows(plain, example, tmp_path, monkeypatch):
+    rows = example[example.subject == 3].iloc[::-1]
+    rows = rows.assign(count=rows["count"].where(rows.week <= 12))
+    found, expected = plain.predict(rows), by_hand(plain, rows.dropna(), 16)["mean"]
+    assert found.index.equals(rows.index)
+    np.testing.assert_allclose(found.estimate, expected[rows.week], atol=1e-10)
+    assert ((found.lower < found.estimate) & (found.estimate < found.upper)).all()
+    plain.save(tmp_path / "fit")
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    monkeypatch.setattr("zinflate.cli.predict.use_compile_cache", lambda: None)
+    command = ["predict", str(tmp_path / "rows.csv"), str(tmp_path / "fit"), "--json"]
+    assert json.loads(CliRunner().invoke(app, command).stdout) == found.to_dict("list")
+
+
 def test_default_transitions_skip_a_time_that_nobody_moves_into(plain, example):
     late_entry = plain.refit(example[example.week >= 12])
     assert late_entry.transitions().week.unique().tolist() == [13]

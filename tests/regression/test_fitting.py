@@ -158,3 +158,12 @@ def test_a_job_too_large_for_the_device_is_refused(monkeypatch):
     monkeypatch.setattr("zinflate.device.memory_limit", lambda: 10_000)
     with pytest.raises(zi.InputError, match="needs about"):
         zi.fit("use_days ~ post", WEEKLY)
+
+
+def test_a_refit_keeps_what_is_not_changed(totals_fit):
+    rows = zi.read("example:totals")[:200]
+    direct = zi.fit("alcohol ~ arm + age + offset(log(days))", rows, family="poisson", zero="inflated")
+    assert totals_fit.refit(rows, family="poisson").parameters.equals(direct.parameters)
+    assert totals_fit.refit().to_dict() == totals_fit.to_dict()
+    with pytest.raises(zi.InputError, match="famly"):
+        totals_fit.refit(famly="poisson")

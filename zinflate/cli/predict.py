@@ -7,33 +7,39 @@ from typing import Annotated
 import typer
 
 from zinflate.cli import common
-from zinflate.errors import InputError
+from zinflate.errors import InputError, check_arguments
 from zinflate.runtime import use_compile_cache
 
-_KINDS = "mean, p_zero, probability, count_mean, p_structural, structural_given_zero or p_ceiling."
+_KINDS = (
+    "mean (default) or p_zero; for a regression also probability, count_mean, p_structural, structural_given_zero "
+    "or p_ceiling; for BAGEL p_symptom (default) or mean."
+)
 
 
 def predict(
     data: common.Data,
-    fit: Annotated[Path, typer.Argument(metavar="FIT", help="A file written by `zinflate fit --save`.")],
-    kind: Annotated[str, typer.Option(help=_KINDS)] = "mean",
+    fit: Annotated[Path, typer.Argument(metavar="FIT", help="A file written by --save.")],
+    kind: Annotated[str | None, typer.Option(help=_KINDS)] = None,
     count: Annotated[int | None, typer.Option(help="The count whose probability is wanted.")] = None,
     per_subject: Annotated[bool, typer.Option("--per-subject", help="Use known subjects' own effects.")] = False,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Write a .csv, .md or .tex file.")] = None,
     as_json: common.Json = False,
 ) -> None:
-    """Predict each row of DATA from a saved regression, as CSV."""
+    """Predict each row of DATA from a saved fit, as CSV."""
     import zinflate
-    from zinflate.engines.regression.result import RegressionFit
     from zinflate.output import export
+    from zinflate.result import Fit
 
     for source in (data, str(fit)):
         common.check_outputs(source, output)
     use_compile_cache()
     loaded = zinflate.load(fit)
-    if not isinstance(loaded, RegressionFit):
-        raise InputError(f"'{fit}' holds no regression. In Python, zinflate.load opens it with its own methods.")
-    table = loaded.predict(data, kind, count=count, per_subject=per_subject)
+    if not isinstance(loaded, Fit):
+        raise InputError(f"'{fit}' holds no fitted model. In Python, zinflate.load opens it with its own methods.")
+    options = {"kind": kind, "count": count, "per_subject": per_subject or None}
+    options = {name: value for name, value in options.items() if value is not None}
+    check_arguments(options, loaded.predict)
+    table = loaded.predict(data, **options)
     if output:
         export.export(table, output)
     if as_json:

@@ -14,6 +14,12 @@ if TYPE_CHECKING:
     import xarray
 
 
+def summarised(draws: np.ndarray) -> dict[str, np.ndarray]:
+    """The mean and central 95% interval over the first axis, flattened."""
+    lower, upper = np.quantile(draws.reshape(len(draws), -1), [0.025, 0.975], axis=0)
+    return {"estimate": draws.mean(axis=0, dtype=float).ravel(), "lower": lower, "upper": upper}
+
+
 @stored("sampling.posterior")
 @dataclass(frozen=True, eq=False)
 class Posterior:

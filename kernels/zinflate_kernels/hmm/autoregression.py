@@ -86,6 +86,7 @@ def _filter(band: int, emission: Array, correlation: Array) -> Array:
     stationary = _normal_weights(grid, 0.0, 1.0)
     if not len(correlation):
         return log(jnp.einsum("tkn,k->tn", emission, stationary)).sum(0)
+    advance: Callable[[Array], Array]
     if len(correlation) == 1:
         move = _normal_weights(grid, correlation[0] * grid, 1 - correlation[0] ** 2)
         history, advance = stationary, partial(jnp.matmul, move.T)

@@ -8,8 +8,8 @@ import pandas as pd
 
 from zinflate.engines.bagel import partition
 from zinflate.engines.bagel.outcomes import thresholds
-from zinflate.engines.bagel.prediction import summarised
 from zinflate.errors import check_whole
+from zinflate.sampling.posterior import summarised
 
 if TYPE_CHECKING:
     from zinflate.engines.bagel.result import BagelFit

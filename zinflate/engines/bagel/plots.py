@@ -7,10 +7,10 @@ import numpy as np
 
 from zinflate.engines.bagel import partition, personal_plots, tables
 from zinflate.engines.bagel.personal_plots import MAX_CURVES, heat_map
-from zinflate.engines.bagel.prediction import summarised
 from zinflate.errors import InputError, check_choice
 from zinflate.output.figures import GREY, panels, series_style
 from zinflate.sampling import plot_autocorrelation, plot_trace
+from zinflate.sampling.posterior import summarised
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

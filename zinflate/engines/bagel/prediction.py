@@ -14,6 +14,7 @@ from zinflate.engines.bagel.outcomes import thresholds
 from zinflate.engines.bagel.simulation import TRUE_CLUSTER
 from zinflate.engines.bagel.snapshots import Snapshots
 from zinflate.errors import InputError, check_choice, check_whole, suggestion
+from zinflate.sampling.posterior import summarised
 
 if TYPE_CHECKING:
     from zinflate.engines.bagel.result import BagelFit
@@ -64,12 +65,6 @@ def expected(fit: "BagelFit", means: np.ndarray, kind: str) -> np.ndarray:
         return ndtr(means / math.sqrt(2))
     steps = zip(np.diff(outcomes.values), thresholds(fit.snapshots.log_gaps).T, strict=True)
     return outcomes.values[0] + sum(rise * ndtr((means - cut[:, None, None]) / math.sqrt(2)) for rise, cut in steps)
-
-
-def summarised(draws: np.ndarray) -> dict[str, np.ndarray]:
-    """The mean and central 95% interval over the first axis, flattened."""
-    lower, upper = np.quantile(draws.reshape(len(draws), -1), [0.025, 0.975], axis=0)
-    return {"estimate": draws.mean(axis=0, dtype=float).ravel(), "lower": lower, "upper": upper}
 
 
 def predict(fit: "BagelFit", table: pd.DataFrame, kind: str | None) -> pd.DataFrame:

@@ -12,6 +12,7 @@ import pandas as pd
 from zinflate.data import columns
 from zinflate.engines.bagel import partition, prediction
 from zinflate.errors import InputError, check_choice, check_whole
+from zinflate.sampling.posterior import summarised
 
 if TYPE_CHECKING:
     from zinflate.engines.bagel.result import BagelFit
@@ -121,7 +122,7 @@ def recommend(
     clusters = partition.by_cluster(partition.clusters_of_slots(snapshots.matched, snapshots.weights.shape[1]), slots)
     exposure = np.vstack([np.zeros(len(layout.drugs)), fit.exposure])[np.bincount(clusters.ravel()).argmax()]
     rare = [drug for drug, visits in zip(layout.drugs, exposure, strict=True) if visits < RARE_VISITS]
-    ranking = pd.DataFrame({"regimen": list(named), **prediction.summarised(risk)}).rename(columns={"estimate": "risk"})
+    ranking = pd.DataFrame({"regimen": list(named), **summarised(risk)}).rename(columns={"estimate": "risk"})
     ranking["p_best"] = (best / best.sum(axis=1, keepdims=True)).mean(axis=0)
     ranking["rarely_taken"] = [", ".join(drug for drug in regimen if drug in rare) for regimen in named.values()]
     each = pd.DataFrame(np.hstack(by_item).T, columns=[f"risk[{item}]" for item in layout.items])

@@ -13,9 +13,9 @@ from zinflate.engines.bagel.design import Layout, Visits
 from zinflate.engines.bagel.priors import Priors
 from zinflate.engines.bagel.regimens import Choices, Regimens, Weights, candidates, item_weights, recommend
 from zinflate.engines.bagel.snapshots import Snapshots
-from zinflate.errors import InputError
+from zinflate.errors import InputError, check_arguments
 from zinflate.output.document import Block
-from zinflate.result import Result
+from zinflate.result import Fit
 from zinflate.runtime import float64
 from zinflate.sampling import Posterior
 from zinflate.storage import ROWS, stored
@@ -29,7 +29,7 @@ MAX_COCLUSTERED = 5_000
 
 @stored("bagel.fit")
 @dataclass(frozen=True, eq=False, repr=False)
-class BagelFit(Result):
+class BagelFit(Fit):
     """Clusters are those of the point partition, numbered from 1 in order of size.
 
     Effects are on the latent scale, whose noise has variance 2, or in a continuous item's own units.
@@ -216,6 +216,13 @@ class BagelFit(Result):
     def simulate(self, data: Source | None = None, seed: int = 0) -> pd.DataFrame:
         """The complete rows of `data` with new scores, and each subject's `true_cluster`, under one draw."""
         return prediction.simulate(self, self.table(data), seed)
+
+    def refit(self, data: Source | None = None, **changes: Any) -> "BagelFit":
+        """The same model on other `data`, or with other arguments of `zinflate.bagel`."""
+        from zinflate.engines.bagel.api import bagel
+
+        check_arguments(changes, bagel)
+        return bagel(self.rows if data is None else data, **self.arguments | changes)
 
     @float64
     def plot(self, kind: str = "edges", **options: Any) -> "Figure":

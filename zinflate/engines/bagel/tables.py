@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from zinflate.engines.bagel import partition, timing
-from zinflate.engines.bagel.prediction import summarised
 from zinflate.errors import InputError
 from zinflate.formula.rows import Rows
+from zinflate.sampling.posterior import summarised
 
 if TYPE_CHECKING:
     from zinflate.engines.bagel.result import BagelFit

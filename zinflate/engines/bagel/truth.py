@@ -1,7 +1,6 @@
 """A BAGEL model as the truth of a simulation study, and how well a fit recovers it."""
 
 import dataclasses
-import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ from zinflate.engines.bagel.api import bagel
 from zinflate.engines.bagel.result import BagelFit
 from zinflate.engines.bagel.simulation import TRUE_CLUSTER, StatedModel
 from zinflate.engines.truth import Reading, Trial, Truth
-from zinflate.errors import InputError, check_choice
+from zinflate.errors import InputError, check_arguments
 
 
 def recovery(fit: BagelFit, data: pd.DataFrame, edges: np.ndarray) -> dict[str, float]:
@@ -82,9 +81,7 @@ class BagelTruth(Truth):
     def check(self, candidate: Mapping[str, Any], effect: str | None) -> None:
         if effect:
             raise InputError("A study of BAGEL measures clusters and edges; it takes no effect.")
-        fixed = {"data", "subject", "time", "items", "drugs", "outcome", "categories", "checkpoint"}
-        for name in candidate:
-            check_choice("A candidate's argument", name, set(inspect.signature(bagel).parameters) - fixed)
+        check_arguments(candidate, bagel, "subject", "time", "items", "drugs", "outcome", "categories", "checkpoint")
 
     def fit_all(
         self, candidate: Mapping[str, Any], replicates: Sequence[pd.DataFrame], effect: str | None

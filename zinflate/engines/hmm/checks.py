@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from zinflate.engines.hmm.subjects import Subjects, summarised
+from zinflate.engines.hmm.subjects import Subjects
 from zinflate.engines.hmm.timeline import Timeline
 from zinflate.errors import InputError
+from zinflate.sampling.posterior import summarised
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,9 @@ def study_effect(subjects: Subjects, window: int, seed: int) -> StudyEffect:
     likeliest = int(subjects.estimate.change.argmax())
     numbers = [throughout(int(scenario.candidate), new.path).sum() for scenario, new in subjects.replicates(seed)]
     assigned = timeline.labels[throughout(likeliest, subjects.smoothed.argmax(1))].tolist()
-    return StudyEffect(assigned, int(throughout(likeliest).sum()), *map(float, summarised(np.array(numbers)).values()))
+    return StudyEffect(
+        assigned, int(throughout(likeliest).sum()), *map(np.ndarray.item, summarised(np.array(numbers)).values())
+    )
 
 
 def residuals(subjects: Subjects) -> np.ndarray:

@@ -7,7 +7,8 @@ import pandas as pd
 from scipy.special import expit
 
 from zinflate import device
-from zinflate.engines.hmm.subjects import Subjects, draw_scenarios, summarised
+from zinflate.engines.hmm.subjects import Subjects, draw_scenarios
+from zinflate.sampling.posterior import summarised
 from zinflate.storage import stored
 from zinflate_kernels.hmm import paths
 from zinflate_kernels.hmm.marginal import Rule

@@ -22,9 +22,9 @@ from zinflate.engines.hmm.ranking import Ranking, rank
 from zinflate.engines.hmm.specification import MODELS, Specification, check_seed
 from zinflate.engines.hmm.subjects import Subjects
 from zinflate.engines.hmm.timeline import whole_if_possible
-from zinflate.errors import InputError, check_choice, check_whole
+from zinflate.errors import InputError, check_arguments, check_choice, check_whole
 from zinflate.output.document import Block
-from zinflate.result import Result
+from zinflate.result import Fit
 from zinflate.runtime import float64
 from zinflate.sampling import Posterior, plot_autocorrelation, plot_trace
 from zinflate.storage import ROWS, stored
@@ -51,7 +51,7 @@ def _on_device(method: Method) -> Method:
 
 @stored("hmm.fit")
 @dataclass(frozen=True, eq=False, repr=False)
-class HmmFit(Result):
+class HmmFit(Fit):
     """What `zinflate.hmm` returns. Statements about subjects are computed when first asked for."""
 
     layout: Layout
@@ -66,6 +66,10 @@ class HmmFit(Result):
     @property
     def converged(self) -> bool:  # type: ignore[override]
         return not self.estimate.reason
+
+    @property
+    def device(self) -> str:
+        return self.overview.device
 
     @property
     def flags(self) -> list[str]:
@@ -163,6 +167,18 @@ class HmmFit(Result):
         return criteria.by_subject(criteria.subject_logliks(self.subjects))
 
     @_on_device
+    def predict(self, data: Source | None = None, kind: str = "mean") -> pd.DataFrame:
+        """For each row, in order, the `mean` or `p_zero` of its count given the subject's earlier counts.
+
+        A subject's effects follow from all its counts in `data`, so leave those to be forecast empty.
+        """
+        check_choice("kind", kind, ("mean", "p_zero"))
+        if data is None:
+            return self._hidden().subjects.prediction_table(kind)
+        series = lay_out(self.layout, read_cells(read(data), self._hidden().layout))
+        return Subjects(series, self.estimate).prediction_table(kind)
+
+    @_on_device
     def forecast(self, history: Source | None = None, steps: int = 4, seed: int = 0) -> pd.DataFrame:
         """States and counts for `steps` times after each subject's last count in `history`, or in the data.
 
@@ -186,8 +202,7 @@ class HmmFit(Result):
     @_on_device
     def refit(self, data: Source | None = None, **changes: Any) -> "HmmFit":
         """The same model on other `data`, or with other arguments of `zinflate.hmm`."""
-        for name in changes:
-            check_choice("An argument", name, vars(self.specification))
+        check_arguments(changes, Specification)
         specification = dataclasses.replace(self.specification, **changes)
         frame = used_columns(self.subjects.series.cells.frame if data is None else read(data), specification)
         return HmmFit(*fitting.fit_parts(frame, specification), frame)

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,16 +15,11 @@ from zinflate.engines.hmm.design import Series
 from zinflate.engines.hmm.estimate import Estimate
 from zinflate.engines.hmm.integration import Anchors, Integrator, anchor_count
 from zinflate.errors import InputError
+from zinflate.sampling.posterior import summarised
 from zinflate_kernels.hmm import paths
 from zinflate_kernels.hmm.marginal import Rule
 
 SCENARIOS = 400
-
-
-def summarised(draws: np.ndarray) -> dict[str, np.ndarray]:
-    """The mean and central 95% interval over the first axis."""
-    lower, upper = np.quantile(draws, [0.025, 0.975], axis=0)
-    return {"estimate": draws.mean(0), "lower": lower, "upper": upper}
 
 
 def draw_scenarios(integrator: Integrator, anchors: Anchors, rule: Rule, count: int, seed: int) -> list[paths.Scenario]:
@@ -44,10 +39,18 @@ def draw_scenarios(integrator: Integrator, anchors: Anchors, rule: Rule, count: 
 
 @dataclass(frozen=True, eq=False)
 class Subjects:
-    """The subjects of `series` under `estimate`, which may come from other data."""
+    """The subjects of `series` under `estimate`, which may come from other data.
+
+    A maximum is taken as known, unless its parameters are `drawn` from their normal approximation.
+    """
 
     series: Series
     estimate: Estimate
+    drawn: bool = False
+
+    @property
+    def _anchors(self) -> Anchors:
+        return Anchors(self.estimate.values, self.estimate.candidates) if self.drawn else self.estimate.anchors
 
     @cached_property
     def integrator(self) -> Integrator:
@@ -55,14 +58,14 @@ class Subjects:
 
     @cached_property
     def rule(self) -> Rule:
-        anchors = self.estimate.anchors.spaced(anchor_count(self.series.subjects))
+        anchors = self._anchors.spaced(anchor_count(self.series.subjects))
         return jax.device_put(self.integrator.place(anchors, self.integrator.close_tolerance).rule)
 
     @cached_property
     def scenarios(self) -> list[paths.Scenario]:
         subjects, seed = self.series.subjects, self.series.layout.specification.seed
         count = SCENARIOS if subjects <= 10_000 else SCENARIOS // 8
-        anchors = self.estimate.anchors.spaced(count if subjects <= 200 else count // 8)
+        anchors = self._anchors.spaced(count if subjects <= 200 else count // 8)
         return draw_scenarios(self.integrator, anchors, self.rule, count, seed)
 
     def each(self, kernel: Callable[..., Any]) -> Iterator[Any]:
@@ -139,12 +142,27 @@ class Subjects:
         def at(values: np.ndarray, candidate: np.integer) -> np.ndarray:
             return np.asarray(paths.transitions(self.integrator.model, values, candidate, self.integrator.panel))[place]
 
-        found = summarised(np.stack(list(map(at, *anchors))))
+        draws = np.stack(list(map(at, *anchors)))
+        found = summarised(draws)
         if self.estimate.posterior is None:
-            found["estimate"] = at(self.estimate.point, self.estimate.change.argmax())
-        cell, origin, destination = np.indices(found["estimate"].shape).reshape(3, -1)
+            found["estimate"] = at(self.estimate.point, self.estimate.change.argmax()).ravel()
+        cell, origin, destination = np.indices(draws.shape[1:]).reshape(3, -1)
         table = self._keys()[chosen].iloc[cell].reset_index(drop=True)
-        return table.assign(origin=origin, destination=destination, **{name: x.ravel() for name, x in found.items()})
+        return table.assign(origin=origin, destination=destination, **found)
+
+    def prediction_table(self, kind: str) -> pd.DataFrame:
+        """For each row of the data, the `mean` or `p_zero` of its count given the subject's earlier ones."""
+        timeline = self.series.timeline
+        cells = timeline.starts[timeline.row_subject] + timeline.row_position
+
+        def draws(subjects: Subjects) -> np.ndarray:
+            return np.stack([timeline.cells(getattr(at, kind))[cells] for at in subjects.each(paths.expect)])
+
+        found = summarised(draws(self))
+        if self.estimate.posterior is None:
+            found = summarised(draws(replace(self, drawn=True))) | {"estimate": found["estimate"]}
+        known = {name: np.where(self.series.usable[cells], values, np.nan) for name, values in found.items()}
+        return pd.DataFrame(known, self.series.cells.frame.index)
 
     def forecast_table(self, ahead: np.ndarray, seed: int) -> pd.DataFrame:
         """For the cells marked `ahead`, which follow their subject's last count."""

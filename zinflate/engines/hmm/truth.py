@@ -1,7 +1,6 @@
 """A hidden Markov model as the truth of a simulation study."""
 
 import dataclasses
-import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,7 +10,7 @@ import pandas as pd
 from zinflate.engines.hmm.api import hmm
 from zinflate.engines.hmm.result import HmmFit
 from zinflate.engines.truth import Reading, Trial, Truth
-from zinflate.errors import InputError, check_choice
+from zinflate.errors import InputError, check_arguments
 
 
 def truth_of(fit: HmmFit | None, stated: Mapping[str, Any], template: pd.DataFrame | None) -> Truth:
@@ -21,8 +20,7 @@ def truth_of(fit: HmmFit | None, stated: Mapping[str, Any], template: pd.DataFra
     if fit is None:
         if "formula" not in arguments:
             raise InputError("A stated model needs a formula.")
-        for name in arguments:
-            check_choice("A model's argument", name, set(inspect.signature(hmm).parameters) - {"data", "checkpoint"})
+        check_arguments(arguments, hmm, "checkpoint")
         return HmmTruth(hmm(data=template, parameters=values, **{"subject": "id", "time": "week", **arguments}), None)
     if arguments or not fit.converged or fit.data is None:
         raise InputError("A truth that is a fit must have converged and hold its rows, and takes only parameters.")
@@ -46,12 +44,7 @@ class HmmTruth(Truth):
     def check(self, candidate: Mapping[str, Any], effect: str | None) -> None:
         if effect:
             raise InputError("A study of a hidden Markov model measures parameters and states; it takes no effect.")
-        for name in candidate:
-            check_choice(
-                "A candidate's argument",
-                name,
-                [field.name for field in dataclasses.fields(self.model.specification)],
-            )
+        check_arguments(candidate, type(self.model.specification))
         dataclasses.replace(self.model.specification, **candidate)
 
     def fit_all(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import numbers
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -69,6 +70,14 @@ class Model:
             "ceiling_formula": zero == "none" or not kind.bounded,
         }
         return cls(formula, family, zero, **{name: value for name, value in options.items() if not useless.get(name)})
+
+    def changed(self, arguments: Mapping[str, Any]) -> "Model":
+        """With these arguments replaced, less the formulas of parts that it then lacks."""
+        merged = dataclasses.asdict(self) | dict(arguments)
+        model = Model.adapted(**merged)
+        # An offset that stood beside the trials was meant.
+        stays_bounded = self.distribution.bounded and model.distribution.bounded
+        return dataclasses.replace(model, formula=merged["formula"]) if stays_bounded else model
 
     @property
     def distribution(self) -> Distribution:

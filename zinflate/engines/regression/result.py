@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -15,9 +15,9 @@ from zinflate.engines.regression.estimates import Estimates
 from zinflate.engines.regression.model import Model
 from zinflate.engines.regression.sample import Sample, select
 from zinflate.engines.regression.terms import Terms
-from zinflate.errors import InputError
+from zinflate.errors import InputError, check_arguments
 from zinflate.output.document import Block
-from zinflate.result import Result
+from zinflate.result import Fit
 from zinflate.runtime import float64
 from zinflate.storage import ROWS, stored
 
@@ -39,7 +39,7 @@ class Integration:
 
 @stored("regression.fit")
 @dataclass(frozen=True, eq=False, repr=False)
-class RegressionFit(Result):
+class RegressionFit(Fit):
     """A fitted regression.
 
     Attributes:
@@ -94,6 +94,11 @@ class RegressionFit(Result):
     def random(self) -> pd.DataFrame:
         """The random effects' SDs and correlations, with 95% intervals."""
         return tables.random_effects(self)
+
+    @property
+    def parameters(self) -> pd.DataFrame:
+        """`coefficients` and `random` in one table."""
+        return tables.parameters(self)
 
     @property
     def draws(self) -> "xarray.DataTree":
@@ -179,6 +184,19 @@ class RegressionFit(Result):
 
         return sensitivity(self)
 
+    def refit(self, data: Any = None, **changes: Any) -> "RegressionFit":
+        """The same model on other `data`, or with other arguments of `zinflate.fit`."""
+        from zinflate.engines.regression.api import fit
+
+        check_arguments(changes, fit)
+        stated = {entry.name: changes.pop(entry.name) for entry in fields(Model) if entry.name in changes}
+        if self.bayes and changes.get("method", "bayes") == "bayes":
+            if self.bayes.given_priors is None and "priors" not in changes:
+                raise InputError("This saved fit does not record which of its priors you chose. Give priors.")
+            changes = {"method": "bayes", "priors": self.bayes.given_priors} | changes
+        rows = self.sample.rows.frame if data is None else data
+        return fit(data=rows, **asdict(self.model.changed(stated)), **changes)
+
     @float64
     def plot(self, kind: str = "histogram") -> "Figure":
         """`histogram`, `observed_minus_expected`, `rootogram`, `structural_zeros`, `forest`, `effects`,
@@ -195,7 +213,7 @@ class RegressionFit(Result):
         return summary.report_blocks(self)
 
     def _main_table(self) -> pd.DataFrame:
-        return tables.parameters(self)
+        return self.parameters
 
     def _as_dict(self) -> dict[str, Any]:
         return tables.as_dict(self)

@@ -19,11 +19,10 @@ from zinflate.engines.regression.sample import Sample, select
 from zinflate.engines.regression.simulation import draw_outcomes
 from zinflate.engines.regression.terms import Terms, group_codes
 from zinflate.engines.truth import Reading, Trial, Truth
-from zinflate.errors import InputError, check_choice, suggestion
+from zinflate.errors import InputError, check_arguments, check_choice, suggestion
 from zinflate.formula.expressions import expression
 from zinflate.formula.rows import Rows
 
-_ARGUMENTS = [field.name for field in dataclasses.fields(Model)]
 _CPU_BATCH = 100
 
 
@@ -49,13 +48,10 @@ def truth_of(fit: RegressionFit | None, stated: Mapping[str, Any], template: pd.
 
 
 def _changed(model: Model | None, arguments: Mapping[str, Any]) -> Model:
-    """The model with these arguments replaced, less the formulas of parts that it then lacks."""
-    for name in arguments:
-        check_choice("A model's argument", name, _ARGUMENTS)
+    check_arguments(arguments, Model)
     if model is None:
         return Model(**{"family": default_family(arguments.get("trials")), **arguments})
-    merged = {name: getattr(model, name) for name in _ARGUMENTS} | dict(arguments)
-    return Model.adapted(**merged)
+    return model.changed(arguments)
 
 
 def _stated_values(terms: Terms, known: np.ndarray | None, stated: Mapping[str, Mapping[str, float]]) -> np.ndarray:

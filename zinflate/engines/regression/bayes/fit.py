@@ -72,6 +72,7 @@ def fit_posterior(
         inclusion=_inclusion(priors, prior, positions),
         prior_draws=priors.draw(_PRIOR_DRAWS, np.random.default_rng(seed)),
         log_prior=log_prior,
+        given_priors=dict(given),
     )
     return RegressionFit(
         estimates=estimates,

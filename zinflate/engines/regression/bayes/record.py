@@ -31,6 +31,7 @@ class BayesRecord:
     log_prior: np.ndarray
     unit_loo: np.ndarray | None = field(default=None, metadata=ROWS)
     unit_loglik: np.ndarray | None = field(default=None, metadata=ROWS)
+    given_priors: dict[str, str] | None = None
 
     def as_dict(self) -> dict[str, Any]:
         table = self.posterior.table(self.labels)
