@@ -40,6 +40,7 @@ def test_the_posterior_matches_a_grid(law, sampler, monkeypatch):
     log_posterior = rows.sum(axis=2) + stats.norm.logpdf(a) + np.log(LAWS[law](b))
     weights, found = softmax(log_posterior), fit.to_dict()
     assert sampler in found["sampler"]
+    assert fit.refit().to_dict() == found
     assert all(agrees(fit, fit.coefficients.iloc[index], values, weights) for index, values in enumerate((a, b)))
     left_out = -logsumexp(-rows, axis=(0, 1), b=weights[..., None]).sum()
     assert found["elpd_loo"] == pytest.approx(left_out, abs=0.3)
@@ -50,8 +51,9 @@ def test_the_posterior_matches_a_grid(law, sampler, monkeypatch):
     assert abs(fit.sensitivity().stronger[1] - doubled) < 0.25 * fit.coefficients.se[1]
 
 
-@pytest.mark.parametrize("sites", [False, True])
-def test_posteriors_of_sds_match_a_grid(sites):
+@pytest.mark.parametrize(("sites", "sampler"), [(False, "importance"), (True, "NUTS"), (True, "importance")])
+def test_posteriors_of_sds_match_a_grid(sites, sampler, monkeypatch):
+    monkeypatch.setattr(samplers, "MOST_JOINT_SUBJECTS", 48 * (sampler == "NUTS"))
     rng = np.random.default_rng(2)
     person = np.arange(48)
     y = rng.binomial(6, expit(-0.5 + rng.normal(size=48) + 0.8 * sites * rng.normal(size=6)[person // 8]))
@@ -73,6 +75,7 @@ def test_posteriors_of_sds_match_a_grid(sites):
                 np.interp(a[:, j, :, None] + site_sd[:, j, :, None] * z, levels, own), axis=2, b=node_weights
             )
     found = pd.concat([fit.coefficients, fit.random])
+    assert sampler in fit.to_dict()["sampler"]
     for index, values in enumerate((a, sd, site_sd)[: 2 + sites]):
         assert agrees(fit, found.iloc[index], values, softmax(log_posterior))
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import cho_solve
+from jax.scipy.linalg import cho_solve, solve_triangular
 
 from zinflate_kernels.newton import Expansion, Maximum, maximise
 from zinflate_kernels.regression import stage
@@ -33,6 +33,22 @@ class Nested(NamedTuple):
     places: Array
     roots: Array
     sources: Array
+
+    def effects(self, entries: Array, scores: Array) -> Array:
+        return (jnp.append(entries, 0.0)[self.roots] * scores[self.sources]).sum(1)
+
+    def factored(self, entries: Array, information: Array) -> tuple[Array, Array]:
+        """The matrix from scores to effects, and the Cholesky factor of the scores' precision."""
+        root = jax.jacfwd(self.effects, 1)(entries, jnp.zeros(len(self.roots)))
+        return root, jnp.linalg.cholesky(jnp.eye(len(root)) + root.T @ information @ root)
+
+
+class Summit(NamedTuple):
+    """The blocks' parameters at the coarse effects' mode, and the blocks' expansion and subjects there."""
+
+    centre: Array
+    blocks: Expansion
+    subjects: Subjects
 
 
 class Tilt(NamedTuple):
@@ -56,7 +72,7 @@ def climb(layout: Layout, capacity: Capacity, data: Nested, task: Task) -> Maxim
     """A task that holds the coarse roots fixed is a rough one: it climbs to the joint mode, as a start.
 
     A task of tolerance 0 only checks a finer rule, and leaves out the tilt, which no rule changes. The
-    result's `memory` is the tilt's slope, and its Hessian owes nothing to the way that it came.
+    result's `memory` is the tilt's slope and a `Summit`. Its Hessian owes nothing to the way that it came.
     """
     rough = ~task.free[layout.size :].any()
     tilted = ~rough & (task.tolerance > 0)
@@ -64,22 +80,17 @@ def climb(layout: Layout, capacity: Capacity, data: Nested, task: Task) -> Maxim
     size, fine, count = task.start.size, layout.size, len(data.roots)
     directions = jnp.flatnonzero(task.free, size=size)
 
-    def effects(entries: Array, scores: Array) -> Array:
-        return (jnp.append(entries, 0.0)[data.roots] * scores[data.sources]).sum(1)
-
-    def half_log_determinant(entries: Array, information: Array) -> Array:
-        root = jax.jacfwd(effects, 1)(entries, jnp.zeros(count))
-        return jnp.log(jnp.diag(jnp.linalg.cholesky(jnp.eye(count) + root.T @ information @ root))).sum()
+    def half_log_determinant(entries: Array, summit: Summit) -> Array:
+        return jnp.log(jnp.diag(data.factored(entries, -summit.blocks.hessian[fine:, fine:])[1])).sum()
 
     def block_parameters(point: Array) -> Array:
-        return jnp.concatenate([point[:fine], effects(point[fine:size], point[size:])])
+        return jnp.concatenate([point[:fine], data.effects(point[fine:size], point[size:])])
 
-    def joint(rungs: Array, point: Array, memory: tuple[Array, Subjects]) -> tuple[Expansion, tuple[Array, Subjects]]:
-        """The log integrand over (position, coarse scores). It remembers the information on the coarse effects."""
-        subjects = memory[1]
+    def joint(rungs: Array, point: Array, last: Summit) -> tuple[Expansion, Summit]:
+        """The log integrand over (position, coarse scores)."""
         centre = block_parameters(point)
         blocks, subjects = stage.expand(
-            layout, capacity, data.tables, task._replace(rungs=rungs), centre, subjects, data.places
+            layout, capacity, data.tables, task._replace(rungs=rungs), centre, last.subjects, data.places
         )
 
         def quadratic(near: Array) -> Array:
@@ -89,7 +100,7 @@ def climb(layout: Layout, capacity: Capacity, data: Nested, task: Task) -> Maxim
             )
 
         expansion = Expansion(*jax.value_and_grad(quadratic)(point), jax.hessian(quadratic)(point))
-        return expansion, (-blocks.hessian[fine:, fine:], subjects)
+        return expansion, Summit(centre, blocks, subjects)
 
     def mode_slopes(hessian: Array) -> Array:
         """The change of (position, mode) with each coordinate of the position."""
@@ -109,7 +120,7 @@ def climb(layout: Layout, capacity: Capacity, data: Nested, task: Task) -> Maxim
         free = jnp.where(jnp.arange(size + count) < size, rough & jnp.pad(task.free, (0, count)), True)
         limits = jnp.where(rough, task.tolerance, 1e-9), jnp.where(turn == 0, 60, 1)
         found = maximise(partial(joint, rungs), start, free, *limits, base.memory)
-        heights = heights.at[turn].set(half_log_determinant(found.position[fine:size], found.memory[0]))
+        heights = heights.at[turn].set(half_log_determinant(found.position[fine:size], found.memory))
         return jax.tree.map(lambda new, old: jnp.where(turn == 0, new, old), found, base), heights
 
     def expand(position: Array, memory: tuple[Maximum, Tilt]) -> tuple[Expansion, tuple[Maximum, Tilt]]:
@@ -119,9 +130,9 @@ def climb(layout: Layout, capacity: Capacity, data: Nested, task: Task) -> Maxim
         guess = last.position + jnp.where(jnp.isfinite(shift) & (jnp.abs(shift).max() < 1), shift, 0.0)
         state = last._replace(position=guess.at[:size].set(position)), jnp.zeros(size + 2)
         base, heights = lax.fori_loop(0, jnp.where(tilted, 2 + task.free.sum() - coarsest, 1), visit, state)
-        (value, gradient, hessian), information = base.expansion, base.memory[0]
+        value, gradient, hessian = base.expansion
         slopes = mode_slopes(hessian)
-        bend = jax.hessian(half_log_determinant)(position[fine:], information)
+        bend = jax.hessian(half_log_determinant)(position[fine:], base.memory)
         bend = jnp.pad(bend, ((fine, 0), (fine, 0)))
         # The last term takes the known part of the bias out of the forward differences.
         slope = (heights[1 + task.free.cumsum()] - heights[1 - coarsest]) / _DIFFERENCE - _DIFFERENCE / 2 * jnp.diag(
@@ -132,9 +143,9 @@ def climb(layout: Layout, capacity: Capacity, data: Nested, task: Task) -> Maxim
         hessian = slopes.T @ hessian @ slopes - bend - tilt.left_out
         return Expansion(value - jnp.where(rough, 0.0, heights[0]), gradient, hessian), (base, tilt)
 
-    blank = Expansion(jnp.zeros(()), jnp.zeros(size + count), -jnp.eye(size + count))
-    memory = jnp.eye(count), stage.no_subjects(layout, capacity, data.tables, fine + count)
-    first = Maximum(jnp.pad(task.start, (0, count)), blank, jnp.zeros((), int), jnp.zeros((), int), memory)
+    blank, flat = (Expansion(jnp.zeros(()), jnp.zeros(n + count), -jnp.eye(n + count)) for n in (size, fine))
+    summit = Summit(flat.gradient, flat, stage.no_subjects(layout, capacity, data.tables, fine + count))
+    first = Maximum(jnp.pad(task.start, (0, count)), blank, jnp.zeros((), int), jnp.zeros((), int), summit)
     level = Tilt(task.start, jnp.zeros(size), jnp.zeros((size, size)))
     found = stage.solve(
         task._replace(max_evaluations=jnp.where(rough, 1, task.max_evaluations)), expand, (first, level)
@@ -144,5 +155,22 @@ def climb(layout: Layout, capacity: Capacity, data: Nested, task: Task) -> Maxim
         position=jnp.where(rough, joint_mode.position[:size], found.position),
         expansion=found.expansion._replace(hessian=found.expansion.hessian + tilt.left_out),
         status=jnp.where(rough, joint_mode.status, found.status),
-        memory=tilt.slope,
+        memory=(tilt.slope, joint_mode.memory),
     )
+
+
+def weigh(
+    layout: Layout, capacity: Capacity, shared: tuple[Nested, Task, Summit], point: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    """Each subject's log-likelihood (blocks, lanes) given coarse effects, and the log of those effects' weight.
+
+    `point` is a position and standard normal noise, from which the effects are drawn by the quadratic at the
+    summit. The sum of all that is returned is then the log of an unbiased estimate of the likelihood.
+    """
+    (data, task, (centre, (_, gradient, hessian), subjects)), (position, noise), fine = shared, point, layout.size
+    root, factor = data.factored(position[fine:], -hessian[fine:, fine:])
+    slope = gradient[fine:] + hessian[fine:] @ (jnp.pad(position[:fine], (0, len(root))) - centre)
+    scores = solve_triangular(factor, solve_triangular(factor, root.T @ slope, lower=True) + noise, lower=True, trans=1)
+    parameters = jnp.concatenate([position[:fine], root @ scores])
+    units = stage.expand(layout, capacity, data.tables, task, parameters, subjects, data.places)[1].loglik
+    return units, (noise @ noise - scores @ scores) / 2 - jnp.log(jnp.diag(factor)).sum()

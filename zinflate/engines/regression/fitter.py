@@ -72,6 +72,8 @@ def search(
         rules = likelihood.level_count(member), likelihood.axes, likelihood.allows
         jobs.append((member, Search(scaling, Starts(sample, scaling, seed), *rules).run()))
     optima = run_stages(likelihood, jobs, pull)
+    if pull:
+        return optima
     return [dataclasses.replace(found, peak=likelihood.with_exact_hessian(found.peak)) for found in optima]
 
 

@@ -8,20 +8,17 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from zinflate.engines.regression import fitter
 from zinflate.engines.regression.bayes import samplers
 from zinflate.engines.regression.bayes.mode import find_mode
 from zinflate.engines.regression.bayes.priors import Priors
 from zinflate.engines.regression.bayes.record import BayesRecord
 from zinflate.engines.regression.estimates import Estimates
 from zinflate.engines.regression.likelihood_fit import integration_of, marginal, sample_fields
-from zinflate.engines.regression.likelihoods.blocks import Blocks
-from zinflate.engines.regression.likelihoods.laplace import Laplace
 from zinflate.engines.regression.quantities import quantities, values_of
 from zinflate.engines.regression.result import RegressionFit
 from zinflate.engines.regression.sample import Sample
 from zinflate.engines.regression.scaling import Scaling
-from zinflate.engines.regression.search import Climb
+from zinflate.engines.regression.search import FINE, Climb
 from zinflate.engines.regression.verdict import data_flags
 from zinflate.errors import InputError
 from zinflate.sampling import Settings, loo, waic
@@ -47,18 +44,15 @@ def fit_posterior(
         raise InputError(f"Method bayes takes up to {MOST_UNITS:,} subjects or rows. At this size use method ml.")
     priors, settings = Priors(sample, scaling, given), Settings(seed=seed, draws=draws, checkpoint=checkpoint)
     prior = priors.arrays()
-    likelihood = Blocks([(sample, scaling)]) if fitter.batches(sample) else Laplace(sample, scaling)
+    likelihood = samplers.likelihood_for(sample, scaling)
     mode = find_mode(sample, scaling, likelihood, prior, seed)
-    if isinstance(likelihood, Blocks):
-        drawn = samplers.sample_integrated(sample, likelihood, prior, mode, settings)
-    else:
-        drawn = samplers.sample_joint(likelihood, prior, mode, settings)
+    drawn = samplers.draw(sample, scaling, likelihood, prior, mode, settings)
     positions, log_prior, _ = samplers.prior_terms(prior, drawn.posterior.flat("position"))
     centre = positions.mean(axis=0)
     sizes, vectors = np.linalg.eigh(np.atleast_2d(np.cov(positions.T)))
     axes = scaling.to_user @ vectors, np.sqrt(np.maximum(sizes, 0))
     estimates = Estimates(scaling.to_user @ centre, *axes, scaling.aliased, draws=positions @ scaling.to_user.T)
-    (at_centre,) = likelihood.climb([(0, Climb(centre, mode.optimum.peak.rungs, 0.0, 1))])
+    (at_centre,) = likelihood.climb([(0, Climb(centre, mode.optimum.peak.rungs, FINE, 1))])
     failure = drawn.posterior.reason
     if mode.optimum.rivals and mode.optimum.rivals[0] > -_RIVAL_GAP:
         failure = (
@@ -81,7 +75,7 @@ def fit_posterior(
         flags=data_flags(sample, scaling),
         loglik=at_centre.value + float(sample.constants.sum()),
         marginal=marginal(sample, estimates.values),
-        integration=integration_of(sample, mode.optimum) if isinstance(likelihood, Blocks) else None,
+        integration=integration_of(sample, mode.optimum) if likelihood.axes else None,
         starts=mode.optimum.starts,
         rivals=mode.optimum.rivals,
         bayes=record,

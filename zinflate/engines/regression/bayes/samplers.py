@@ -4,21 +4,23 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 
 from zinflate import device
+from zinflate.engines.regression import fitter
 from zinflate.engines.regression.bayes.mode import Mode
-from zinflate.engines.regression.likelihoods.blocks import Blocks
+from zinflate.engines.regression.likelihoods.base import Likelihood
+from zinflate.engines.regression.likelihoods.blocks import Blocks, Quadrature
 from zinflate.engines.regression.likelihoods.laplace import Laplace
 from zinflate.engines.regression.sample import Sample
+from zinflate.engines.regression.scaling import Scaling
 from zinflate.engines.regression.search import Climb
 from zinflate.sampling import Posterior, Settings, sample_hamiltonian, sample_importance
-from zinflate_kernels.padding import snug_size
-from zinflate_kernels.regression import laplace, posteriors, priors, stage
+from zinflate_kernels.regression import laplace, posteriors, priors
 from zinflate_kernels.regression.priors import Prior
 
 MOST_FOR_IMPORTANCE = 60
+MOST_JOINT_SUBJECTS = 200
 _IMPORTANCE_PROPOSALS = 3000
 _MOST_POINTWISE = 30_000_000
 _PRIOR_CHUNK = 50
@@ -49,51 +51,56 @@ def _stride(draws: int, units: int) -> int:
     return -(-draws // max(100, _MOST_POINTWISE // units))
 
 
-def sample_integrated(sample: Sample, likelihood: Blocks, prior: Prior, mode: Mode, settings: Settings) -> Drawn:
-    """With any effects integrated out, few parameters remain: importance sampling, or else NUTS."""
-    climb, (arrangement,) = Climb(mode.position, mode.optimum.peak.rungs, 0.0, 1), likelihood.arrangements
-    layout, capacity = likelihood.layout, likelihood.capacity([climb.rungs])
-    data = jax.device_put((likelihood.tables, likelihood.whole(climb), likelihood.modes(climb)))
-    target, count = _target(likelihood, prior, mode, data), len(arrangement.subjects)
-    static = layout, capacity if layout.effects else stage.Capacity(snug_size(arrangement.levels[-1], 1), 0)
-    remembered: dict[bytes, np.ndarray] = {}
+def likelihood_for(sample: Sample, scaling: Scaling) -> Likelihood:
+    """The effects are integrated out wherever they can be, except in a small study with several factors."""
+    if len(sample.groups) > 1 and scaling.random[0].count <= MOST_JOINT_SUBJECTS:
+        return Laplace(sample, scaling)
+    return fitter.likelihood_of(sample, scaling)
 
-    def units(coordinates: np.ndarray, position: np.ndarray) -> np.ndarray:
-        found = remembered.get(coordinates.tobytes())
-        if found is None:
-            found = arrangement.by_subject(
-                device.run_all(stage.unit_logliks, static, data, [target.padding @ position])[0]
-            )
-            if len(remembered) * count < _MOST_POINTWISE:
-                remembered[coordinates.tobytes()] = found
+
+def draw(
+    sample: Sample, scaling: Scaling, likelihood: Likelihood, prior: Prior, mode: Mode, settings: Settings
+) -> Drawn:
+    """With the effects integrated out, few parameters remain: importance sampling, or else NUTS."""
+    if isinstance(likelihood, Laplace):
+        return _sample_joint(likelihood, prior, mode, settings)
+    assert isinstance(likelihood, Quadrature)
+    climb, count = Climb(mode.position, mode.optimum.peak.rungs, 0.0, 1), len(likelihood.arrangements[0].subjects)
+    weigh, remembered = likelihood.weigher(climb), dict[bytes, tuple[np.ndarray, float]]()
+
+    def weighed(position: np.ndarray) -> tuple[np.ndarray, float]:
+        found = remembered.get(position.tobytes()) or weigh(position)
+        if len(remembered) * count < _MOST_POINTWISE:
+            remembered[position.tobytes()] = found
         return found
 
     def log_density(points: np.ndarray, _: Any) -> np.ndarray:
         positions, _, log_prior = prior_terms(prior, points)
         with np.errstate(invalid="ignore"):
-            return log_prior + [units(*pair).sum() for pair in zip(points, positions, strict=True)]
+            return log_prior + [units.sum() + weight for units, weight in map(weighed, positions)]
 
     posterior = None
     if mode.coordinates.size <= MOST_FOR_IMPORTANCE:
         brief = dataclasses.replace(settings, max_draws=_IMPORTANCE_PROPOSALS)
         posterior = sample_importance(log_density, mode.coordinates, mode.covariance, (sample.y, prior), brief)
+        settings = settings.beside("nuts")
     if posterior is None or not posterior.converged:
-        density, later = posteriors.Integrated(layout, capacity), settings.beside("nuts") if posterior else settings
-        posterior = sample_hamiltonian(density, mode.coordinates.size, target, later, posteriors.record_coordinates)
+        if not isinstance(likelihood, Blocks):
+            return _sample_joint(Laplace(sample, scaling), prior, mode, settings)
+        density = posteriors.Integrated(likelihood.layout, likelihood.capacity([climb.rungs]))
+        target = _target(likelihood, prior, mode, likelihood.around(climb))
+        posterior = sample_hamiltonian(density, mode.coordinates.size, target, settings, posteriors.record_coordinates)
     coordinates = posterior.flat("position")
     stride = _stride(len(coordinates), count)
-    pairs = zip(coordinates[::stride], prior_terms(prior, coordinates[::stride])[0], strict=True)
-    return Drawn(posterior, np.array(device.side_by_side(lambda pair: units(*pair), pairs)), stride)
+    found = device.side_by_side(weighed, prior_terms(prior, coordinates[::stride])[0])
+    return Drawn(posterior, np.array([units for units, _ in found]), stride)
 
 
-def sample_joint(likelihood: Laplace, prior: Prior, mode: Mode, settings: Settings) -> Drawn:
-    """Several grouping factors, or many effects a group: NUTS over the effects too."""
-    padded = likelihood.task(0, Climb(mode.position, (), 0.0)).start
-    ((modes, _),) = device.run_all(laplace.posterior, (likelihood.structure,), likelihood.rows, [padded])
-    density, size = (
-        posteriors.Joint(likelihood.structure),
-        mode.coordinates.size + modes.fine.size + modes.coarse.size,
-    )
+def _sample_joint(likelihood: Laplace, prior: Prior, mode: Mode, settings: Settings) -> Drawn:
+    """NUTS over the effects too."""
+    static, start = (likelihood.structure,), likelihood.padded(mode.position)
+    ((modes, _),) = device.run_all(laplace.posterior, static, likelihood.rows, [start])
+    density, size = posteriors.Joint(likelihood.structure), mode.coordinates.size + modes.fine.size + modes.coarse.size
     target = _target(likelihood, prior, mode, (likelihood.rows, modes))
     posterior = sample_hamiltonian(density, size, target, settings, density.record, watch=["position"])
     units = posterior.flat("units")[:, : likelihood.subject_count]

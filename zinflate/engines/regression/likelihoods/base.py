@@ -32,10 +32,16 @@ class Likelihood(ABC):
     def allows(self, rungs: tuple[int, ...]) -> bool:
         return True
 
+    def padded(self, position: np.ndarray, member: int = 0) -> np.ndarray:
+        """A position as the kernel holds it."""
+        found = np.zeros(self.size)
+        found[self.positions[member]] = position
+        return found
+
     def task(self, member: int, climb: Climb, first_block: int = 0, block_count: int = 0) -> Task:
         where = self.positions[member]
-        start, free = np.zeros(self.size), np.zeros(self.size, bool)
-        start[where], free[where] = climb.start, True
+        start, free = self.padded(climb.start, member), np.zeros(self.size, bool)
+        free[where] = True
         pull, anchor = np.zeros((self.size, self.size)), np.zeros(self.size)
         if climb.pull is not None:
             pull[where[:, None], where], anchor[where] = climb.pull

@@ -1,6 +1,7 @@
 """No random effects, or one grouping factor integrated by quadrature."""
 
-from collections.abc import Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
 
 import jax
 import numpy as np
@@ -13,7 +14,7 @@ from zinflate.engines.regression.sample import Sample
 from zinflate.engines.regression.scaling import Scaling
 from zinflate.engines.regression.search import Climb, Peak
 from zinflate_kernels.newton import Maximum
-from zinflate_kernels.padding import padded_size
+from zinflate_kernels.padding import padded_size, snug_size
 from zinflate_kernels.regression import stage, tiles
 from zinflate_kernels.regression.layout import Layout, Tables
 
@@ -21,12 +22,19 @@ MOST_EFFECTS = 4
 _MOST_TILES = 2048
 _GPU_LANE_SCALE = 64
 
+# From a position to each subject's or row's log-likelihood, and the log of a weight on their product.
+Weigher = Callable[[np.ndarray], tuple[np.ndarray, float]]
+
 
 class Quadrature(Likelihood):
     """A likelihood whose subjects lie in blocks."""
 
     layout: Layout
     arrangements: list[packing.Arrangement]
+
+    @abstractmethod
+    def weigher(self, climb: Climb) -> Weigher:
+        """The first member's likelihood for importance sampling near `climb.start`, on its rule."""
 
     def allows(self, rungs: tuple[int, ...]) -> bool:
         return max(rungs) < len(tiles.LADDER) and self._tiles(rungs) <= _MOST_TILES
@@ -55,13 +63,26 @@ class Blocks(Quadrature):
         self.positions = [packing.kernel_positions(layout, scaling) for scaling in scalings]
         self.first_blocks = np.cumsum([0, *(arrangement.levels[-1] for arrangement in self.arrangements)])
 
-    def modes(self, climb: Climb) -> np.ndarray:
-        """The first member's subjects' modes at the end of `climb`, as the kernel holds them."""
-        task, static = self.whole(climb), (self.layout, self.capacity([climb.rungs]))
-        return device.run_all(stage.climb, static, self.tables, [task], self.width)[0].memory.modes
+    def around(self, climb: Climb) -> tuple[Tables, stage.Task, np.ndarray]:
+        """The data of `stage.unit_logliks` for the first member, with its subjects' modes at the end of `climb`."""
+        task, static = (
+            self.task(0, climb, 0, self.arrangements[0].levels[-1]),
+            (self.layout, self.capacity([climb.rungs])),
+        )
+        modes = device.run_all(stage.climb, static, self.tables, [task], self.width)[0].memory.modes
+        return jax.device_put((self.tables, task, modes))
 
-    def whole(self, climb: Climb) -> stage.Task:
-        return self.task(0, climb, 0, self.arrangements[0].levels[-1])
+    def weigher(self, climb: Climb) -> Weigher:
+        arrangement, data = self.arrangements[0], self.around(climb)
+        capacity = (
+            self.capacity([climb.rungs]) if self.axes else stage.Capacity(snug_size(arrangement.levels[-1], 1), 0)
+        )
+
+        def weigh(position: np.ndarray) -> tuple[np.ndarray, float]:
+            (units,) = device.run_all(stage.unit_logliks, (self.layout, capacity), data, [self.padded(position)])
+            return arrangement.by_subject(units), 0.0
+
+        return weigh
 
     def level_count(self, member: int) -> int:
         return len(self.arrangements[member].levels)

@@ -90,8 +90,7 @@ class Laplace(Likelihood):
 
     def posterior(self, position: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
         """Each factor's modes (effects, groups), and the finest one's spread, all as standard scores."""
-        padded = self.task(0, Climb(position, (), 0.0)).start
-        ((modes, spread),) = device.run_all(laplace.posterior, (self.structure,), self.rows, [padded])
+        ((modes, spread),) = device.run_all(laplace.posterior, (self.structure,), self.rows, [self.padded(position)])
         found, start = [modes.fine[:, : self.subject_count]], 0
         for effects in self.scaling.random[1:]:
             found.append(

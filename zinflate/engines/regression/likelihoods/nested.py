@@ -8,7 +8,7 @@ import numpy as np
 
 from zinflate import device
 from zinflate.engines.regression.likelihoods import packing
-from zinflate.engines.regression.likelihoods.blocks import Quadrature
+from zinflate.engines.regression.likelihoods.blocks import Quadrature, Weigher
 from zinflate.engines.regression.likelihoods.laplace import coarse_indices, local_indices
 from zinflate.engines.regression.sample import Sample
 from zinflate.engines.regression.scaling import Scaling
@@ -88,11 +88,25 @@ class Nested(Quadrature):
         for (_, climb), maximum in zip(climbs, found, strict=True):
             peak = self.peak(0, climb, maximum)
             if climb.tolerance:
-                self._tilts[peak.position.tobytes()] = maximum.memory[self.positions[0]]
+                self._tilts[peak.position.tobytes()] = maximum.memory[0][self.positions[0]]
             else:
                 peak = dataclasses.replace(peak, gradient=peak.gradient - self._tilts[peak.position.tobytes()])
             peaks.append(peak)
         return peaks
+
+    def weigher(self, climb: Climb) -> Weigher:
+        task, static = self.task(0, climb, 0, self.block_count), (self.layout, self.capacity([climb.rungs]))
+        summit = device.run_all(coarse.climb, static, self.data, [task], 1)[0].memory[1]
+        shared = jax.device_put((self.data, task, summit))
+
+        def weigh(position: np.ndarray) -> tuple[np.ndarray, float]:
+            # The noise follows from the position, so that a draw's units are those that gave it its weight.
+            noise = np.random.default_rng(position.view(np.uint32)).standard_normal(len(self.data.roots))
+            point = self.padded(position), noise
+            units, weight = device.run_all(coarse.weigh, static, shared, [point])[0]
+            return self.arrangements[0].by_subject(units), float(weight)
+
+        return weigh
 
     def with_exact_hessian(self, peak: Peak) -> Peak:
         """By differences of the gradient along the weak axes, where what the kernel leaves out is not small."""
