@@ -21,6 +21,8 @@ ZEROS = ("none", "inflated", "hurdle")
 
 # A truncated family has reached its limit long before this, and past it 1 - P(0) would underflow.
 _TRUNCATED_LIMIT = 300.0
+# Up to about this count, walking up the distribution function is the fastest way to draw.
+_MOST_INVERTED = 400
 
 # The linear predictor of each part, by name. All arguments of a method broadcast against each other.
 Predictors = Mapping[str, Any]
@@ -136,7 +138,31 @@ class Distribution:
             y = self._sample_between_ends(count_key, trials, predictors)
         else:
             y = family.sample_positive(count_key)
-        share, u = self.class_shares(trials, predictors), jax.random.uniform(class_key, trials.shape)
+        return self._in_class(y, jax.random.uniform(class_key, trials.shape), trials, predictors)
+
+    def invert(self, uniforms: Array, trials: Array, predictors: Predictors) -> Array:
+        """Draws from `uniforms` (2, ...), many times faster than `sample`, but NaN where large counts are likely."""
+        left, u = uniforms
+        first, last = jnp.array(float(self.zero == "hurdle")), trials if self.bounded else jnp.inf
+        last -= self.ceiling and self.zero == "hurdle"
+        log_mass = self.log_count(first + 0 * trials, trials, predictors) + self.log_constant(first, trials)
+        (mean, variance), ratio = self.count_moments(trials, predictors), self._family(trials, predictors).ratios()
+        small = (jnp.minimum(mean + 6 * jnp.sqrt(variance), last) < _MOST_INVERTED) & (log_mass > -600)
+
+        def advance(state: tuple[Array, ...]) -> tuple[Array, ...]:
+            y, mass, left, drawn = state
+            for _ in range(8):
+                left = jnp.where((y < last) & (mass > 0), left - mass, 0.0)
+                y, mass, drawn = y + 1, mass * ratio(y), drawn + (left > 0)
+            return y, mass, left, drawn
+
+        start = first, exp(log_mass), left * small, first + 0 * trials
+        y = lax.while_loop(lambda state: (state[2] > 0).any(), advance, start)[3]
+        return jnp.where(small, self._in_class(y, u, trials, predictors), jnp.nan)
+
+    def _in_class(self, y: Array, u: Array, trials: Array, predictors: Predictors) -> Array:
+        """The count class's draw `y`, or the end that the uniform `u` picks."""
+        share = self.class_shares(trials, predictors)
         y = where(u < share["count"], y, trials if self.ceiling else 0.0)
         return where(1 - u <= share.get("zero", 0.0), 0.0, y)
 

@@ -1,6 +1,7 @@
 """The count families. A new family is one class here and one entry of `FAMILIES`."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -45,6 +46,10 @@ class Family(ABC):
     def moments(self) -> "Moments": ...
 
     @abstractmethod
+    def ratios(self) -> Callable[[Array], Array]:
+        """The function from y to P(y + 1) / P(y)."""
+
+    @abstractmethod
     def sample(self, key: Array) -> Array: ...
 
     def sample_positive(self, key: Array) -> Array:
@@ -85,6 +90,10 @@ class Poisson(Family):
     def moments(self) -> Moments:
         return Moments(exp(self.location), exp(self.location))
 
+    def ratios(self) -> Callable[[Array], Array]:
+        mean = exp(self.location)
+        return lambda y: mean / (y + 1)
+
     def sample(self, key: Array) -> Array:
         return _poisson_draw(key, exp(self.location))
 
@@ -113,6 +122,11 @@ class NegativeBinomial(Family):
     def moments(self) -> Moments:
         mean = exp(self.location)
         return Moments(mean, mean * (1 + exp(self._log_size_and_odds()[1])))
+
+    def ratios(self) -> Callable[[Array], Array]:
+        log_size, log_odds = self._log_size_and_odds()
+        size, share = exp(log_size), shares(log_odds)[0]
+        return lambda y: share * (size + y) / (y + 1)
 
     def sample(self, key: Array) -> Array:
         size, odds = map(exp, self._log_size_and_odds())
@@ -159,6 +173,10 @@ class Binomial(Family):
         share, rest = shares(self.location)
         return Moments(self.trials * share, self.trials * share * rest)
 
+    def ratios(self) -> Callable[[Array], Array]:
+        odds = exp(self.location)
+        return lambda y: odds * (self.trials - y) / (y + 1)
+
     def sample(self, key: Array) -> Array:
         return jax.random.binomial(key, self.trials, shares(self.location)[0])
 
@@ -187,6 +205,10 @@ class BetaBinomial(Family):
     def moments(self) -> Moments:
         mean, variance = Binomial(self.location, self.dispersion, self.trials).moments()
         return Moments(mean, variance * (1 + (self.trials - 1) * shares(self.dispersion)[1]))
+
+    def ratios(self) -> Callable[[Array], Array]:
+        first, second = self._shapes()
+        return lambda y: (self.trials - y) * (first + y) / ((y + 1) * (second + (self.trials - y - 1)))
 
     def sample(self, key: Array) -> Array:
         share_key, count_key = jax.random.split(key)

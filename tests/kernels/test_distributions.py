@@ -68,11 +68,14 @@ def test_probabilities_and_moments_match_scipy(distribution, values, n):
     np.testing.assert_allclose(moments, [mean, want @ (y[support] - mean) ** 2], rtol=1e-9)
 
 
+@pytest.mark.parametrize("sampler", ["sample", "invert"])
 @every([d for d in ALL if d.zero == "hurdle" or (d.zero == "inflated" and not d.ceiling)])
-def test_draws_follow_the_probabilities(distribution):
+def test_draws_follow_the_probabilities(distribution, sampler):
     locations, draws = np.array([-6.0, -0.5, 1.4]), 20_000
     eta = {"mean": np.repeat(locations, draws), "zero": -0.7, "ceiling": -1.0, "dispersion": 0.4}
-    sample = jax.jit(distribution.sample)(jax.random.key(1), 9.0, eta).reshape(3, draws)
+    trials, full = np.full(3 * draws, 9.0), {part: np.broadcast_to(value, 3 * draws) for part, value in eta.items()}
+    chance = jax.random.key(1) if sampler == "sample" else np.random.default_rng(1).random((2, 3 * draws))
+    sample = jax.jit(getattr(distribution, sampler))(chance, trials, full).reshape(3, draws)
     y = np.arange(10 if distribution.bounded else 400)
     for location, drawn in zip(locations, np.asarray(sample, int), strict=True):
         expected = draws * scipy_pmf(distribution, y, 9, eta | {"mean": location})

@@ -150,3 +150,13 @@ def test_levels_that_are_intervals_survive_saving(tmp_path):
     fit.save(tmp_path / "fit", include_data=True)
     pd.testing.assert_frame_equal(zi.load(tmp_path / "fit").effects("band"), fit.effects("band"))
     pd.testing.assert_frame_equal(zi.load(tmp_path / "fit").predict(data), fit.predict())
+
+
+def test_small_and_large_counts_are_simulated_side_by_side():
+    rows = pd.DataFrame({"x": np.tile([0, 1], 50)})
+    fit = zi.fit("y ~ x", rows.assign(y=np.random.default_rng(0).poisson(2 + 3000 * rows.x)), family="poisson")
+    drawn, means = fit.simulate(40).to_numpy(), fit.predict().estimate.to_numpy()[:, None]
+    uniform = stats.poisson.cdf(drawn, means) - np.random.default_rng(1).random(drawn.shape) * stats.poisson.pmf(
+        drawn, means
+    )
+    assert stats.kstest(uniform.ravel(), "uniform").pvalue > 0.01

@@ -75,3 +75,9 @@ def draw(distribution: Distribution, seed: Array, rows: tuple[Array, Array, Arra
     predictors, trials, numbers = rows
     key = jax.random.fold_in(jax.random.key(seed), numbers[0])
     return distribution.sample(key, trials, dict(zip(distribution.parts, predictors, strict=True)))
+
+
+def invert(distribution: Distribution, _: None, rows: tuple[Array, Array, Array]) -> Array:
+    """`draw` from two uniform numbers for each row, in place of its number. Large counts are left NaN."""
+    predictors, trials, uniforms = rows
+    return distribution.invert(uniforms, trials, dict(zip(distribution.parts, predictors, strict=True)))

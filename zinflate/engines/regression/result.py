@@ -168,6 +168,10 @@ class RegressionFit(Fit):
     @float64
     def frequencies(self) -> pd.DataFrame:
         """The observed and the expected number of rows at each count."""
+        return self._frequencies.copy()
+
+    @cached_property
+    def _frequencies(self) -> pd.DataFrame:
         return checks.frequencies(self)
 
     @float64

@@ -32,9 +32,13 @@ def draw_outcomes(
     predictors = averaging.centres(terms, covariates, parameters)
     for loading, codes in zip(averaging.loadings(terms, covariates, parameters), groups, strict=True):
         predictors += (loading * rng.standard_normal((loading.shape[1], codes.max() + 1))[:, codes]).sum(axis=1)
-    rows = predictors, covariates.trials, np.arange(predictors.shape[1], dtype=np.uint32)
-    static, seed = (terms.model.distribution,), rng.integers(2**63)
-    return device.map_rows(averages.draw, static, seed, rows, _CHUNK, fixed=True) * exposed(covariates)
+    static, trials = (terms.model.distribution,), covariates.trials
+    rows, chunk = (predictors, trials, rng.random((2, len(trials)))), _CHUNK * (1 if len(trials) < 4 * _CHUNK else 4)
+    y = device.map_rows(averages.invert, static, None, rows, chunk)
+    if (large := np.isnan(y)).any():
+        rows = predictors[:, large], trials[large], np.arange(large.sum(), dtype=np.uint32)
+        y[large] = device.map_rows(averages.draw, static, rng.integers(2**63), rows, _CHUNK, fixed=True)
+    return y * exposed(covariates)
 
 
 def simulated_sample(sample: Sample, parameters: np.ndarray, rng: np.random.Generator) -> Sample:
