@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from scipy import special
 
+from zinflate import storage
 from zinflate.sampling import Settings, sample_hamiltonian, sample_importance
 from zinflate_kernels.sampling.blocks import run_block
 
@@ -93,3 +94,26 @@ def test_importance_sampling_resumes_without_repeating_its_work(tmp_path):
     alone = sample_importance(log_gammas, *start, Settings(block=200))
     np.testing.assert_array_equal(resumed.draws["position"], alone.draws["position"])
     assert sum(calls) == alone.warmup + alone.iterations + 200
+
+
+def two_lobes(points, _):
+    """Seven parts standard normal, and three parts half as wide around 4.5 on the first axis."""
+    first = np.logaddexp(
+        np.log(0.7) - points[:, 0] ** 2 / 2, np.log(0.3) - (points[:, 0] - 4.5) ** 2 / 2 * 4 + np.log(2)
+    )
+    return first - (points[:, 1:] ** 2).sum(axis=1) / 2
+
+
+def test_importance_sampling_gives_a_second_lobe_its_share():
+    posterior = sample_importance(two_lobes, np.zeros(11), np.eye(11), (), Settings(max_draws=1500))
+    assert posterior.converged
+    share = 0.3 + 0.7 * special.ndtr(-3) - 0.3 * special.ndtr(-3)
+    assert (posterior.flat("position")[:, 0] > 3).mean() == pytest.approx(share, abs=4 * 0.46 / np.sqrt(400))
+
+
+def test_a_first_versions_checkpoint_keeps_the_proposals_that_still_hold(tmp_path):
+    run = two_lobes, np.zeros(11), np.eye(11), (), Settings(checkpoint=tmp_path / "run")
+    alone, kept = sample_importance(*run), storage.load(tmp_path / "run")
+    assert len(kept.content) > 6
+    storage.save(replace(kept, content=[*kept.content[:6], np.zeros(200)]), tmp_path / "run")
+    np.testing.assert_array_equal(sample_importance(*run).flat("position"), alone.flat("position"))

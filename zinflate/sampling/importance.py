@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import jax
 import numpy as np
+from scipy.special import logsumexp
 
 from zinflate.device import side_by_side
 from zinflate.progress import progress
@@ -14,44 +14,14 @@ from zinflate.runtime import float64
 from zinflate.sampling.checkpoint import checkpointing
 from zinflate.sampling.pareto import smooth
 from zinflate.sampling.posterior import Posterior
+from zinflate.sampling.proposals import Mixture, StudentT
 from zinflate.sampling.settings import MAX_PARETO_K, MIN_ESS, Settings
 
 SAMPLER = "Pareto-smoothed importance sampling"
 ROUND = 200  # proposals between looks at the weights
 PILOTS = 2
-FIRST_STAGE = 1600
 LEAST_PROPOSALS = 800  # fewer would leave Pareto k too uncertain
 RESAMPLED = 2000
-
-
-@dataclass(frozen=True)
-class _Proposal:
-    """A multivariate t law."""
-
-    centre: np.ndarray
-    scale: np.ndarray
-    degrees: float
-
-    def draw(self, random: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Points and their log densities, up to a constant."""
-        dimension = len(self.centre)
-        standard = random.standard_normal((count, dimension))
-        standard *= np.sqrt(self.degrees / random.chisquare(self.degrees, (count, 1)))
-        log_density = -(self.degrees + dimension) / 2 * np.log1p((standard**2).sum(axis=1) / self.degrees)
-        return self.centre + standard @ np.linalg.cholesky(self.scale).T, log_density
-
-    def refitted(self, points: np.ndarray, weights: np.ndarray) -> "_Proposal":
-        """Moved towards the weighted moments, each as far as the weights' effective size can support."""
-        size, dimension = 1 / np.sum(weights**2), len(self.centre)
-        root = np.linalg.cholesky(self.scale)
-        standard = np.linalg.solve(root, (points - self.centre).T).T
-        mean = weights @ standard
-        covariance = (standard - mean).T * weights @ (standard - mean)
-        trust = size / (size + 10)
-        variances = trust * np.diag(covariance) + 1 - trust
-        joint_trust = trust * size / (size + dimension**2)
-        covariance = joint_trust * (covariance - np.diag(np.diag(covariance))) + np.diag(variances)
-        return _Proposal(self.centre + trust * root @ mean, root @ covariance @ root.T, self.degrees)
 
 
 @float64
@@ -68,55 +38,53 @@ def sample_importance(
 
     `log_density(points, data)` maps (`settings.block`, parameters) to one value a point; compile it yourself.
     It may be minus infinity or NaN outside the support. Two pilots reset the proposal's centre and scale.
-    A stage that then fails becomes the pilot of one twice its size, up to `chains * max_draws` proposals.
-    `degrees` of freedom default to half the number of parameters, and at least 5.
+    If `LEAST_PROPOSALS` more do not pass, the proposal goes on adapting as a mixture, and for every two further
+    proposals the earliest one is dropped, up to `chains * max_draws` in all. Each is weighted by the law that it
+    came from. `degrees` of freedom default to half the number of parameters, and at least 5.
     """
     mode, covariance = np.asarray(mode, float), np.asarray(covariance, float)
-    proposal = _Proposal(mode, covariance, degrees or max(5.0, len(mode) / 2))
-    random = np.random.default_rng(settings.seed)
-    batches = math.ceil(ROUND / settings.block)
-    count = batches * settings.block
+    first = StudentT(mode, covariance, degrees or max(5.0, len(mode) / 2))
+    proposal, random = Mixture((first,), np.ones(1)), np.random.default_rng(settings.seed)
+    count = math.ceil(ROUND / settings.block) * settings.block
     wanted = settings.chains * settings.draws if settings.draws else 0
-    cap = settings.chains * settings.max_draws
-    identity = (SAMPLER, [settings.seed, settings.block, wanted, proposal.degrees], mode, covariance, data)
-    data = jax.device_put(data)
-    with (
-        checkpointing(settings.checkpoint, identity) as (earlier, keep),
-        progress("Sampling") as update,
-    ):
+    least = PILOTS + math.ceil((wanted or LEAST_PROPOSALS) / count)
+    most = least if wanted else max(settings.chains * settings.max_draws // count, PILOTS + 1)
+    identity = (SAMPLER, [settings.seed, settings.block, wanted, first.degrees], mode, covariance, data)
+    data, points, log_ratios = jax.device_put(data), list[np.ndarray](), list[np.ndarray]()
+
+    def evaluate(new: np.ndarray) -> np.ndarray:
+        parts = np.split(new, len(new) // settings.block)
+        found = np.concatenate(side_by_side(lambda part: np.asarray(log_density(part, data)), parts))
+        return np.where(np.isfinite(found), found, -np.inf)
+
+    with checkpointing(settings.checkpoint, identity) as (earlier, keep), progress("Sampling") as update:
         # The proposals follow from the seed, so the densities found so far are all that a run must keep.
-        densities: list[np.ndarray] = earlier or []
-        rounds, stage = 0, 0
-        while True:
-            size = ROUND if stage < PILOTS else wanted or FIRST_STAGE * 2 ** (stage - PILOTS)
-            pilots, points, log_ratios = rounds * count, np.empty((0, len(mode))), np.empty(0)
-            # A stage that the cap would cut short could end with fewer draws than the one before.
-            last = stage >= PILOTS and (bool(wanted) or pilots + 3 * size > cap)
-            size = max(cap - pilots, ROUND) if last and not wanted else size
-            while len(points) < size:
-                update(completed=rounds * count, total=pilots + size)
-                new, log_proposal = proposal.draw(random, count)
-                if rounds == len(densities):
-                    parts = side_by_side(lambda part: np.asarray(log_density(part, data)), np.split(new, batches))
-                    densities.append(np.concatenate(parts))
-                    keep(list(densities))
-                ratios = np.where(np.isfinite(densities[rounds]), densities[rounds] - log_proposal, -np.inf)
-                points, log_ratios = np.concatenate([points, new]), np.concatenate([log_ratios, ratios])
-                rounds += 1
-                weights, k, ess = _weigh(log_ratios)
-                passed = k < MAX_PARETO_K and ess > MIN_ESS
-                if passed and stage >= PILOTS and len(points) >= (wanted or LEAST_PROPOSALS):
-                    last = True
-                    break
-            if last:
+        # A list is from version 0.1, whose later proposals were others.
+        densities: list[np.ndarray] = earlier[:least] if isinstance(earlier, list) else list(earlier or ())
+        adapt_at = least
+        for done in range(1, most + 1):
+            update(completed=(done - 1) * count, total=min(max(least, done + 1), most) * count)
+            points.append(proposal.draw(random, count))
+            if done > len(densities):
+                densities.append(evaluate(points[-1]))
+                keep(tuple(densities))
+            log_ratios.append(densities[done - 1] - proposal.log_density(points[-1]))
+            dropped = done - 1 if done <= PILOTS else PILOTS + max(done - least, 0) // 2
+            weights, k, ess = _weigh(np.concatenate(log_ratios[dropped:]))
+            if (passed := k < MAX_PARETO_K and ess > MIN_ESS) and done >= least:
                 break
-            proposal, stage = proposal.refitted(points, weights), stage + 1
+            if done <= PILOTS or done == adapt_at:
+                proposal = proposal.refitted(np.concatenate(points[dropped:]), weights)
+            if done == adapt_at and ess:
+                log_mean_weight = logsumexp(log_ratios[dropped:]) - math.log(len(weights))
+                proposal = proposal.extended(np.concatenate(points), np.concatenate(densities[:done]), log_mean_weight)
+                adapt_at += (done - PILOTS) // 2
     reason = (
-        f"After {rounds * count:,} proposals, Pareto k is {k:.2f} (it must be below {MAX_PARETO_K}) and the "
+        f"After {done * count:,} proposals, Pareto k is {k:.2f} (it must be below {MAX_PARETO_K}) and the "
         f"weights' effective sample size is {ess:.0f} (it must be above {MIN_ESS})."
     )
-    draws = {"position": points[None, _resample(random, weights, max(RESAMPLED, wanted))]}
-    return Posterior(draws, SAMPLER, "" if passed else reason, pilots, len(points), 0, k, ess)
+    draws = {"position": np.concatenate(points[dropped:])[None, _resample(random, weights, max(RESAMPLED, wanted))]}
+    return Posterior(draws, SAMPLER, "" if passed else reason, dropped * count, len(weights), 0, k, ess)
 
 
 def _weigh(log_ratios: np.ndarray) -> tuple[np.ndarray, float, float]:
