@@ -1,33 +1,35 @@
-"""Fit BAGEL to withdrawal and drug-use scores of the CTN-0030 and CTN-0051 trials, and write its report.
+"""Fit BAGEL to the withdrawal and drug-use scores of two trials, and write a report of each fit.
 
-python experiments/bagel_real.py ordinal_real.csv.gz report.html [--max-clusters 2]
+python experiments/bagel_real.py ordinal_real.csv.gz
+
+The trials score withdrawal on different scales, so each has a fit and thresholds of its own. A run resumes.
 """
 
-import argparse
+import sys
+import time
+
+from figures_for_docs import results_folder
 
 import zinflate as zi
 
-DRUGS = ["heroin", "opioid", "cocaine", "thc", "alcohol", "benzodiazepine", "amphetamine", "study_drug"]
+MODEL = {
+    "subject": "id",
+    "time": "years",
+    "items": ["withdrawal", "next_opioid", "next_cocaine"],
+    "drugs": ["heroin", "opioid", "cocaine", "thc", "alcohol", "benzodiazepine", "amphetamine", "study_drug"],
+    "covariates": "~ age + male",
+    "modifiers": "~ 1",
+    "time_effect": "linear",
+    "max_clusters": 2,
+}
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data")
-    parser.add_argument("report")
-    parser.add_argument("--max-clusters", type=int)
-    parser.add_argument("--max-draws", type=int, default=4000)
-    parser.add_argument("--checkpoint")
-    options = vars(parser.parse_args())
-    data, report = options.pop("data"), options.pop("report")
     zi.use_compile_cache()
-    fit = zi.bagel(
-        data,
-        subject="id",
-        time="years",
-        items=["withdrawal", "next_opioid", "next_cocaine"],
-        drugs=DRUGS,
-        covariates="~ ctn51 + age + male",
-        modifiers="~ ctn51",
-        **options,
-    )
-    print(fit.summary())
-    fit.report(report)
+    converged = []
+    for ctn51, rows in zi.read(sys.argv[1]).groupby("ctn51"):
+        path, began = results_folder() / ("bagel_ctn0051" if ctn51 else "bagel_ctn0030"), time.process_time()
+        fit = zi.bagel(rows, **MODEL, checkpoint=path.with_suffix(".run"))
+        print(f"{fit.summary()}\n\n{time.process_time() - began:.0f} CPU seconds\n", flush=True)
+        fit.report(path.with_suffix(".html"))
+        converged.append(fit.converged)
+    sys.exit(0 if all(converged) else 3)

@@ -3,7 +3,8 @@
 import math
 import os
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -13,9 +14,19 @@ from zinflate.atomic import replacing
 from zinflate.output import page, text
 from zinflate.output.document import Block
 from zinflate.output.export import export
+from zinflate.progress import progress
+from zinflate.runtime import float64
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def verb(method: Callable[P, R]) -> Callable[P, R]:
+    """A result's method that computes: in double precision, and showing progress if it takes long."""
+    return float64(progress(f"Working on {method.__name__}")(method))
 
 
 class Result(ABC):
@@ -53,6 +64,7 @@ class Result(ABC):
         """Write a file for `zinflate.load`. Participants' rows go in only with `include_data`."""
         storage.save(self, path, include_data)
 
+    @verb
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write one self-contained HTML file with the tables, the methods and the plots."""
         with replacing(path) as scratch:

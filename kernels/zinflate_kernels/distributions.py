@@ -156,7 +156,7 @@ class Distribution:
                 y, mass, drawn = y + 1, mass * ratio(y), drawn + (left > 0)
             return y, mass, left, drawn
 
-        start = first, exp(log_mass), left * small, first + 0 * trials
+        start: tuple[Array, ...] = first, exp(log_mass), left * small, first + 0 * trials
         y = lax.while_loop(lambda state: (state[2] > 0).any(), advance, start)[3]
         return jnp.where(small, self._in_class(y, u, trials, predictors), jnp.nan)
 

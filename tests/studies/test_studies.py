@@ -62,7 +62,7 @@ def test_a_replicate_is_fitted_as_a_user_would_whatever_the_batch(weekly_fit, mo
     design = {"people": 30, "dropout": 0.3}
     study = zi.study(weekly_fit, design=design, replicates=6, seed=3)
     (scenario,) = scenarios(weekly_fit, design, None, None, 3)
-    fit = zi.fit(weekly_fit.model.formula, scenario.replicate(4), family="binomial", trials="days", zero="hurdle")
+    fit = zi.fit(weekly_fit.model.formula, scenario.replicates([4])[0], family="binomial", trials="days", zero="hurdle")
     np.testing.assert_allclose(
         study.estimates.query("replicate == 4").estimate[:6], fit.coefficients.estimate, rtol=1e-9
     )

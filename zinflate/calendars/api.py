@@ -31,6 +31,7 @@ from zinflate.calendars.tracks import (
 )
 from zinflate.data.files import Source, read
 from zinflate.errors import InputError, check_choice, suggestion
+from zinflate.progress import progress
 
 log = logging.getLogger(__package__)
 
@@ -39,6 +40,7 @@ Days = str | tuple[Bound, Bound]
 _LENGTHS = {"week": 7, "month": 30, "total": None}
 
 
+@progress("Counting days")
 def tlfb(
     data: Source,
     *,

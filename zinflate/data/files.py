@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from zinflate.errors import InputError, suggestion
+from zinflate.progress import progress
 
 Source: TypeAlias = pd.DataFrame | str | os.PathLike[str]
 
@@ -34,7 +35,8 @@ def read(data: Source) -> pd.DataFrame:
     path, reader = _locate(os.fspath(data))
     try:
         _check_size(path.stat().st_size)
-        table = reader(path)
+        with progress("Reading"):
+            table = reader(path)
     except (InputError, OSError, EOFError, lzma.LZMAError, zlib.error) as error:
         cause = str(getattr(error, "strerror", None) or error).rstrip(".")
         raise InputError(f"Cannot read '{data}': {cause}{'' if cause.endswith('?') else '.'}") from None

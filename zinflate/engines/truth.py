@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from zinflate.errors import InputError
+
 
 class Reading(NamedTuple):
     """One quantity of one fit, with its 95% interval. What does not exist is NaN.
@@ -59,8 +61,10 @@ class Truth(ABC):
         """Plain data, fit for JSON, that differs for any other model or parameters."""
 
     @abstractmethod
-    def simulate(self, design: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
-        """The rows of `design` with new outcomes. All randomness comes from `rng`."""
+    def simulate_all(
+        self, designs: Sequence[pd.DataFrame], streams: Sequence[np.random.Generator]
+    ) -> list[pd.DataFrame]:
+        """The rows of each design with new outcomes. All of a design's randomness comes from its own stream."""
 
     @abstractmethod
     def check(self, candidate: Mapping[str, Any], effect: str | None) -> None:
@@ -74,3 +78,33 @@ class Truth(ABC):
 
         With `effect`, a covariate's name, the readings include its effect on the outcome, as part "effect".
         """
+
+
+class TruthOfSlowFits(Truth):
+    """Each fit keeps the device busy alone, so replicates go one at a time."""
+
+    @abstractmethod
+    def simulate(self, design: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame: ...
+
+    @abstractmethod
+    def fit(self, candidate: Mapping[str, Any], data: pd.DataFrame) -> Any: ...
+
+    @abstractmethod
+    def trial(self, fit: Any, data: pd.DataFrame) -> Trial: ...
+
+    def simulate_all(
+        self, designs: Sequence[pd.DataFrame], streams: Sequence[np.random.Generator]
+    ) -> list[pd.DataFrame]:
+        return list(map(self.simulate, designs, streams))
+
+    def fit_all(
+        self, candidate: Mapping[str, Any], replicates: Sequence[pd.DataFrame], effect: str | None
+    ) -> list[Trial]:
+        def attempt(data: pd.DataFrame) -> Trial:
+            try:
+                fit = self.fit(candidate, data)
+            except InputError as error:
+                return Trial(failure=str(error))
+            return self.trial(fit, data)
+
+        return list(map(attempt, replicates))

@@ -1,6 +1,6 @@
 """The rows of a table that a model uses, which remember where they stood in it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -22,6 +22,13 @@ class Rows:
     positions: np.ndarray | None = None
     replaced: Mapping[str, Values] = field(default_factory=dict)
     cache: dict[tuple[str, Reader], Values] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def of_each(cls, frames: Sequence[pd.DataFrame]) -> list["Rows"]:
+        """The rows of tables that have the same columns, each of which is then read once for all."""
+        whole, ends = cls(pd.concat(frames, ignore_index=True)), np.cumsum([len(frame) for frame in frames])
+        spans = zip(ends, frames, strict=True)
+        return [cls(whole.frame, np.arange(end - len(frame), end), cache=whole.cache) for end, frame in spans]
 
     def __len__(self) -> int:
         return len(self.frame if self.positions is None else self.positions)

@@ -44,10 +44,10 @@ class Scenario:
             json.dumps([self.truth.identity(), vars(self.design), rows], default=str).encode()
         ).hexdigest()
 
-    def replicate(self, number: int) -> pd.DataFrame:
-        """The data of one replicate. Scenarios share their random numbers, which sharpens their contrasts."""
-        rng = np.random.default_rng([self.seed, number])
-        return self.truth.simulate(self.design.rows(self.truth.pilot, self.truth.subject, rng), rng)
+    def replicates(self, numbers: Sequence[int]) -> list[pd.DataFrame]:
+        """The data of some replicates. Scenarios share their random numbers, which sharpens their contrasts."""
+        truth, streams = self.truth, [np.random.default_rng([self.seed, number]) for number in numbers]
+        return truth.simulate_all([self.design.rows(truth.pilot, truth.subject, rng) for rng in streams], streams)
 
 
 @float64
@@ -55,7 +55,7 @@ def run_batch(scenario: Scenario, numbers: Sequence[int], kind: str) -> tuple[pd
     """A row for each fit, and a row for each quantity that it estimates."""
     fits, readings = [], []
     with device.using(kind):
-        frames = device.side_by_side(scenario.replicate, numbers)
+        frames = scenario.replicates(numbers)
         for model, candidate in scenario.candidates.items():
             for number, trial in zip(numbers, scenario.truth.fit_all(candidate, frames, scenario.effect), strict=True):
                 # Row numbers and values would make every message differ.

@@ -18,6 +18,7 @@ from zinflate.engines.bagel.snapshots import Snapshots
 from zinflate.engines.bagel.summary import LEAST_DESCRIBED
 from zinflate.engines.bagel.timing import TIME_EFFECTS
 from zinflate.errors import InputError, check_choice, check_whole
+from zinflate.progress import progress
 from zinflate.runtime import float64
 from zinflate.sampling import Posterior, Settings
 
@@ -25,6 +26,7 @@ MAX_ITEMS = 100
 
 
 @float64
+@progress("Fitting")
 def bagel(
     data: Source,
     *,

@@ -15,8 +15,7 @@ from zinflate.engines.bagel.regimens import Choices, Regimens, Weights, candidat
 from zinflate.engines.bagel.snapshots import Snapshots
 from zinflate.errors import InputError, check_arguments
 from zinflate.output.document import Block
-from zinflate.result import Fit
-from zinflate.runtime import float64
+from zinflate.result import Fit, verb
 from zinflate.sampling import Posterior
 from zinflate.storage import ROWS, stored
 
@@ -166,12 +165,12 @@ class BagelFit(Fit):
         """The columns that the model uses, of `data` or of the fit's own rows."""
         return self.rows if data is None else self.layout.table(read(data))
 
-    @float64
+    @verb
     def drug_effects(self, subject: Any, data: Source | None = None) -> pd.DataFrame:
         """Each drug's effect on each item at each of a subject's visits, `taken` then or not."""
         return prediction.drug_effects(self, self.layout.visits(self.table(data)), subject)
 
-    @float64
+    @verb
     def predict(self, data: Source | None = None, kind: str | None = None) -> pd.DataFrame:
         """A row for each row of `data` and each item, in order; empty where a drug or covariate is missing.
 
@@ -181,7 +180,7 @@ class BagelFit(Fit):
         """
         return prediction.predict(self, self.table(data), kind)
 
-    @float64
+    @verb
     def recommend(
         self,
         subject: Any,
@@ -208,11 +207,12 @@ class BagelFit(Fit):
         named, layout = candidates(self.layout.drugs, regimens, choose), self.layout
         return recommend(self, self.table(data), subject, named, item_weights(layout.items, weights), time)
 
+    @verb
     def check(self, seed: int = 0) -> pd.DataFrame:
         """Statistics of the scores beside those of replicates. A `p` near 0 or 1 marks a poor fit."""
         return checks.check(self, seed)
 
-    @float64
+    @verb
     def simulate(self, data: Source | None = None, seed: int = 0) -> pd.DataFrame:
         """The complete rows of `data` with new scores, and each subject's `true_cluster`, under one draw."""
         return prediction.simulate(self, self.table(data), seed)
@@ -224,7 +224,7 @@ class BagelFit(Fit):
         check_arguments(changes, bagel)
         return bagel(self.rows if data is None else data, **self.arguments | changes)
 
-    @float64
+    @verb
     def plot(self, kind: str = "edges", **options: Any) -> "Figure":
         """`edges`, `covariates`, `coclustering`, `curves`, `check`, `trace` or `autocorrelation`; or, for a
         `subject=`, `history`, `effects`, `network` or `regimens` (with the arguments of `recommend`)."""

@@ -1,7 +1,7 @@
 """A BAGEL model as the truth of a simulation study, and how well a fit recovers it."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from zinflate.engines.bagel import partition, prediction
 from zinflate.engines.bagel.api import bagel
 from zinflate.engines.bagel.result import BagelFit
 from zinflate.engines.bagel.simulation import TRUE_CLUSTER, StatedModel
-from zinflate.engines.truth import Reading, Trial, Truth
+from zinflate.engines.truth import Reading, Trial, Truth, TruthOfSlowFits
 from zinflate.errors import InputError, check_arguments
 
 
@@ -50,7 +50,7 @@ def truth_of(fit: BagelFit | None, stated: Mapping[str, Any], template: pd.DataF
     return BagelTruth(fit)
 
 
-class BagelTruth(Truth):
+class BagelTruth(TruthOfSlowFits):
     """Of a fit, the truth is its selected edges, and the means of everything else given those."""
 
     def __init__(self, model: StatedModel | BagelFit):
@@ -83,16 +83,10 @@ class BagelTruth(Truth):
             raise InputError("A study of BAGEL measures clusters and edges; it takes no effect.")
         check_arguments(candidate, bagel, "subject", "time", "items", "drugs", "outcome", "categories", "checkpoint")
 
-    def fit_all(
-        self, candidate: Mapping[str, Any], replicates: Sequence[pd.DataFrame], effect: str | None
-    ) -> list[Trial]:
-        return [self._trial(candidate, data) for data in replicates]
+    def fit(self, candidate: Mapping[str, Any], data: pd.DataFrame) -> BagelFit:
+        return bagel(data, **{**self.arguments, **candidate})
 
-    def _trial(self, candidate: Mapping[str, Any], data: pd.DataFrame) -> Trial:
-        try:
-            fit = bagel(data, **{**self.arguments, **candidate})
-        except InputError as error:
-            return Trial(failure=str(error))
+    def trial(self, fit: BagelFit, data: pd.DataFrame) -> Trial:
         if not fit.converged:
             return Trial(failure=fit.posterior.reason)
         readings = [Reading("recovery", "clusters", len(self.edges), len(fit.sizes), testable=False)]

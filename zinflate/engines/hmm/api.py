@@ -9,8 +9,10 @@ from zinflate.engines.hmm.cells import outcome_columns, used_columns
 from zinflate.engines.hmm.result import HmmFit
 from zinflate.engines.hmm.specification import Specification
 from zinflate.errors import InputError
+from zinflate.progress import progress
 
 
+@progress("Fitting")
 def hmm(
     formula: str,
     data: Source,

@@ -12,6 +12,7 @@ from zinflate.engines.hmm.criteria import by_subject, subject_logliks
 from zinflate.errors import InputError
 from zinflate.output.document import Block, Note, Plot
 from zinflate.output.figures import panels, series_style
+from zinflate.progress import progress
 from zinflate.result import Result
 from zinflate.runtime import float64
 from zinflate.sampling import Criterion
@@ -109,6 +110,7 @@ def _scored_cells(fits: Sequence["HmmFit"]) -> np.ndarray:
 
 @float64
 @using("auto")
+@progress("Ranking")
 def rank(results: Sequence[Result] | Mapping[str, Result]) -> Ranking:
     """Rank Bayesian fits by leave-one-subject-out LPML, and maximum-likelihood fits by AIC.
 

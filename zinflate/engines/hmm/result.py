@@ -24,8 +24,7 @@ from zinflate.engines.hmm.subjects import Subjects
 from zinflate.engines.hmm.timeline import whole_if_possible
 from zinflate.errors import InputError, check_arguments, check_choice, check_whole
 from zinflate.output.document import Block
-from zinflate.result import Fit
-from zinflate.runtime import float64
+from zinflate.result import Fit, verb
 from zinflate.sampling import Posterior, plot_autocorrelation, plot_trace
 from zinflate.storage import ROWS, stored
 
@@ -38,10 +37,10 @@ _CHAIN_PLOTS = {"trace": plot_trace, "autocorrelation": plot_autocorrelation}
 
 
 def _on_device(method: Method) -> Method:
-    """Run in double precision, on the CPU if the fit asked for it and else on a GPU if there is one."""
+    """A `verb` that runs on the CPU if the fit asked for it and else on a GPU if there is one."""
 
+    @verb
     @functools.wraps(method)
-    @float64
     def scoped(fit: "HmmFit", *args: Any, **kwargs: Any) -> Any:
         with using("cpu" if fit.specification.device == "cpu" else "auto"):
             return method(fit, *args, **kwargs)
@@ -219,6 +218,7 @@ class HmmFit(Fit):
         """The estimates under wider priors and under the other order, and the share of unchanged states."""
         return alternatives.sensitivity(self._hidden(), prior_scale)
 
+    @verb
     def plot(self, kind: str = "states") -> "Figure":
         """`states`, `means`, `effects`, `transitions`, `correlation` or `change_point`.
 

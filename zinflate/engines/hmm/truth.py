@@ -1,7 +1,7 @@
 """A hidden Markov model as the truth of a simulation study."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import pandas as pd
 
 from zinflate.engines.hmm.api import hmm
 from zinflate.engines.hmm.result import HmmFit
-from zinflate.engines.truth import Reading, Trial, Truth
+from zinflate.engines.truth import Reading, Trial, Truth, TruthOfSlowFits
 from zinflate.errors import InputError, check_arguments
 
 
@@ -30,7 +30,7 @@ def truth_of(fit: HmmFit | None, stated: Mapping[str, Any], template: pd.DataFra
     return HmmTruth(fit, fit.data)
 
 
-class HmmTruth(Truth):
+class HmmTruth(TruthOfSlowFits):
     def __init__(self, model: HmmFit, pilot: pd.DataFrame | None):
         self.model, self.pilot, self.values = model, pilot, model.parameters.estimate.to_dict()
         self.name, self.subject = model.specification.label, model.specification.subject
@@ -47,16 +47,10 @@ class HmmTruth(Truth):
         check_arguments(candidate, type(self.model.specification))
         dataclasses.replace(self.model.specification, **candidate)
 
-    def fit_all(
-        self, candidate: Mapping[str, Any], replicates: Sequence[pd.DataFrame], effect: str | None
-    ) -> list[Trial]:
-        return [self._trial(candidate, data) for data in replicates]
+    def fit(self, candidate: Mapping[str, Any], data: pd.DataFrame) -> HmmFit:
+        return self.model.refit(data, **candidate)
 
-    def _trial(self, candidate: Mapping[str, Any], data: pd.DataFrame) -> Trial:
-        try:
-            fit = self.model.refit(data, **candidate)
-        except InputError as error:
-            return Trial(failure=str(error))
+    def trial(self, fit: HmmFit, data: pd.DataFrame) -> Trial:
         if not fit.converged:
             return Trial(failure=fit.estimate.reason)
         readings, given = [], fit.specification

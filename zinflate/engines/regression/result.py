@@ -17,8 +17,7 @@ from zinflate.engines.regression.sample import Sample, select
 from zinflate.engines.regression.terms import Terms
 from zinflate.errors import InputError, check_arguments
 from zinflate.output.document import Block
-from zinflate.result import Fit
-from zinflate.runtime import float64
+from zinflate.result import Fit, verb
 from zinflate.storage import ROWS, stored
 
 if TYPE_CHECKING:
@@ -117,7 +116,7 @@ class RegressionFit(Fit):
             )
         return select(self.model, self.data, learnt=self.terms)
 
-    @float64
+    @verb
     def predict(
         self, data: Any = None, kind: str = "mean", *, count: int | None = None, per_subject: bool = False
     ) -> pd.DataFrame:
@@ -130,7 +129,7 @@ class RegressionFit(Fit):
         """
         return prediction.predict(self, data, kind, count, per_subject)
 
-    @float64
+    @verb
     def effects(
         self,
         variable: str | Sequence[str] | None = None,
@@ -147,17 +146,17 @@ class RegressionFit(Fit):
         """
         return effects.table(self, variable, values, by, data)
 
-    @float64
+    @verb
     def simulate(self, replicates: int = 1, *, seed: int = 0, data: Any = None) -> pd.DataFrame:
         """New outcomes with new random effects: a column for each replicate, a row for each row of `data`."""
         return simulation.simulate(self, replicates, seed, data)
 
-    @float64
+    @verb
     def residuals(self, *, seed: int = 0) -> pd.Series:
         """Randomised quantile residuals of the rows used, standard normal if the model is right."""
         return checks.residuals(self, seed)
 
-    @float64
+    @verb
     def check(self, *, seed: int = 0, prior: bool = False) -> pd.DataFrame:
         """Test the zeros, the dispersion and the ceiling against data simulated from the fit.
 
@@ -165,7 +164,7 @@ class RegressionFit(Fit):
         """
         return checks.predictive(self, seed, prior)
 
-    @float64
+    @verb
     def frequencies(self) -> pd.DataFrame:
         """The observed and the expected number of rows at each count."""
         return self._frequencies.copy()
@@ -174,14 +173,14 @@ class RegressionFit(Fit):
     def _frequencies(self) -> pd.DataFrame:
         return checks.frequencies(self)
 
-    @float64
+    @verb
     def intervals(self, method: str = "profile", *, replicates: int = 1000, seed: int = 0) -> pd.DataFrame:
         """95% intervals by `profile` likelihood, `parametric` bootstrap, or by resampling `subjects`."""
         from zinflate.engines.regression.intervals import intervals
 
         return intervals(self, method, replicates, seed)
 
-    @float64
+    @verb
     def sensitivity(self) -> pd.DataFrame:
         """How far a Bayesian fit's estimates move when its priors are made stronger or weaker."""
         from zinflate.engines.regression.bayes.sensitivity import sensitivity
@@ -201,7 +200,7 @@ class RegressionFit(Fit):
         rows = self.sample.rows.frame if data is None else data
         return fit(data=rows, **asdict(self.model.changed(stated)), **changes)
 
-    @float64
+    @verb
     def plot(self, kind: str = "histogram") -> "Figure":
         """`histogram`, `observed_minus_expected`, `rootogram`, `structural_zeros`, `forest`, `effects`,
         `residuals`, or under `bayes` `trace`."""

@@ -48,7 +48,9 @@ class Sample:
     def constants(self) -> np.ndarray:
         """The term of each row's log-likelihood that no parameter enters."""
         static, rows = (self.terms.model.distribution,), (self.y, self.covariates.trials)
-        return self.weights * device.map_rows(averages.constants, static, None, rows, 8192)
+        return self.weights * device.map_rows(
+            averages.constants, static, None, rows, 1024 if len(self.y) <= 1024 else 8192
+        )
 
     def with_outcome(self, y: np.ndarray) -> "Sample":
         return dataclasses.replace(self, y=y)
@@ -83,15 +85,15 @@ def model_readers(model: Model) -> dict[str, Reader]:
     return found | terms.exposure_readers(model) | ({model.weights: columns.numbers} if model.weights else {})
 
 
-def select(model: Model, frame: pd.DataFrame, peers: Sequence[Model] = (), learnt: Terms | None = None) -> Sample:
+def select(model: Model, data: pd.DataFrame | Rows, peers: Sequence[Model] = (), learnt: Terms | None = None) -> Sample:
     """Drop the rows that say nothing, from all parts at once, and refuse those that cannot be right.
 
     Rows that any of `peers` lacks a value for are dropped too, so that the models can be compared.
     Terms that were `learnt` elsewhere keep their levels and knots.
     """
-    if frame.empty:
+    rows, dropped = data if isinstance(data, Rows) else Rows(data), {}
+    if rows.frame.empty:
         raise InputError("The data have no rows.")
-    rows, dropped = Rows(frame), {}
     readers = {name: reader for each in (*peers, model) for name, reader in model_readers(each).items()}
     missing = {name: rows.missing({name: reader}) for name, reader in readers.items()}
     if gaps := {name: absent for name, absent in missing.items() if absent.any()}:

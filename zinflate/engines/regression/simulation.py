@@ -1,7 +1,7 @@
 """New outcomes from a model at given parameters."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,24 +21,42 @@ MOST_CELLS = 10**9
 _CHUNK = 1024
 
 
-def draw_outcomes(
-    terms: Terms,
-    covariates: Covariates,
-    groups: Sequence[np.ndarray],
-    parameters: np.ndarray,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """One outcome for each row, with new effects for each group."""
+class Order(NamedTuple):
+    """Rows to draw outcomes for, and the stream that does it."""
+
+    covariates: Covariates
+    groups: Sequence[np.ndarray]
+    rng: np.random.Generator
+
+
+def draw_all(terms: Terms, parameters: np.ndarray, orders: Sequence[Order]) -> list[np.ndarray]:
+    """One outcome for each row, with new effects for each group. The data sets go to the device together."""
+    static, prepared = (terms.model.distribution,), [_rows(terms, parameters, *order) for order in orders]
+    together = tuple(np.concatenate(field, axis=-1) for field in zip(*prepared, strict=True))
+    chunk = _CHUNK * (1 if len(together[1]) < 4 * _CHUNK else 4)
+    drawn = device.map_rows(averages.invert, static, None, together, chunk)
+    found = np.split(drawn, np.cumsum([len(rows[1]) for rows in prepared])[:-1])
+    for y, (predictors, most, _), (covariates, _, rng) in zip(found, prepared, orders, strict=True):
+        if (large := np.isnan(y)).any():
+            rows = predictors[:, large], most[large], np.arange(large.sum(), dtype=np.uint32)
+            y[large] = device.map_rows(averages.draw, static, rng.integers(2**63), rows, _CHUNK, fixed=True)
+        y *= exposed(covariates)
+    return found
+
+
+def _rows(
+    terms: Terms, parameters: np.ndarray, covariates: Covariates, groups: Sequence[np.ndarray], rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     predictors = averaging.centres(terms, covariates, parameters)
     for loading, codes in zip(averaging.loadings(terms, covariates, parameters), groups, strict=True):
         predictors += (loading * rng.standard_normal((loading.shape[1], codes.max() + 1))[:, codes]).sum(axis=1)
-    static, trials = (terms.model.distribution,), covariates.trials
-    rows, chunk = (predictors, trials, rng.random((2, len(trials)))), _CHUNK * (1 if len(trials) < 4 * _CHUNK else 4)
-    y = device.map_rows(averages.invert, static, None, rows, chunk)
-    if (large := np.isnan(y)).any():
-        rows = predictors[:, large], trials[large], np.arange(large.sum(), dtype=np.uint32)
-        y[large] = device.map_rows(averages.draw, static, rng.integers(2**63), rows, _CHUNK, fixed=True)
-    return y * exposed(covariates)
+    return predictors, covariates.trials, rng.random((2, len(covariates.trials)))
+
+
+def draw_outcomes(
+    terms: Terms, covariates: Covariates, groups: Sequence[np.ndarray], parameters: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    return draw_all(terms, parameters, [Order(covariates, groups, rng)])[0]
 
 
 def simulated_sample(sample: Sample, parameters: np.ndarray, rng: np.random.Generator) -> Sample:

@@ -16,7 +16,7 @@ from zinflate.engines.regression.quantities import infer_all, quantities, values
 from zinflate.engines.regression.replicates import Refit, refit_all
 from zinflate.engines.regression.result import RegressionFit
 from zinflate.engines.regression.sample import Sample, select
-from zinflate.engines.regression.simulation import draw_outcomes
+from zinflate.engines.regression.simulation import Order, draw_all
 from zinflate.engines.regression.terms import Terms, group_codes
 from zinflate.engines.truth import Reading, Trial, Truth
 from zinflate.errors import InputError, check_arguments, check_choice, suggestion
@@ -103,11 +103,15 @@ class RegressionTruth(Truth):
     def identity(self) -> Any:
         return [repr(self.terms.model), list(self.values.items())]
 
-    def simulate(self, design: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
-        rows, terms = Rows(design), self.terms
-        groups = [group_codes(rows, grouping.columns)[0] for grouping in terms.groupings]
-        y = draw_outcomes(terms, checked_covariates(terms, rows), groups, self.parameters, rng)
-        return design.assign(**{terms.model.outcome: y})
+    def simulate_all(
+        self, designs: Sequence[pd.DataFrame], streams: Sequence[np.random.Generator]
+    ) -> list[pd.DataFrame]:
+        terms, orders = self.terms, []
+        for rows, rng in zip(Rows.of_each(designs), streams, strict=True):
+            groups = [group_codes(rows, grouping.columns)[0] for grouping in terms.groupings]
+            orders.append(Order(checked_covariates(terms, rows), groups, rng))
+        outcomes = draw_all(terms, self.parameters, orders)
+        return [design.assign(**{terms.model.outcome: y}) for design, y in zip(designs, outcomes, strict=True)]
 
     def check(self, candidate: Mapping[str, Any], effect: str | None) -> None:
         terms = self._candidate_terms(candidate)
@@ -121,19 +125,20 @@ class RegressionTruth(Truth):
     ) -> list[Trial]:
         terms = self._candidate_terms(candidate)
 
-        def prepared(frame: pd.DataFrame) -> Sample | Trial:
+        def prepared(rows: Rows) -> Sample | Trial:
             try:
-                return select(terms.model, frame, learnt=terms)
+                return select(terms.model, rows, learnt=terms)
             except InputError as error:
                 return Trial(failure=str(error))
 
-        def fitted(frames: Sequence[pd.DataFrame]) -> list[Trial]:
-            samples = list(map(prepared, frames))
+        def fitted(group: Sequence[Rows]) -> list[Trial]:
+            samples = list(map(prepared, group))
             refits = refit_all((sample for sample in samples if isinstance(sample, Sample)), seed=0)
             return [self._trial(next(refits), effect) if isinstance(sample, Sample) else sample for sample in samples]
 
         # On a CPU each core takes a replicate from start to finish.
-        groups = [[frame] for frame in replicates] if device.on_cpu() else [replicates]
+        each = Rows.of_each(replicates)
+        groups = [[rows] for rows in each] if device.on_cpu() else [each]
         return [trial for group in device.side_by_side(fitted, groups) for trial in group]
 
     def _candidate_terms(self, candidate: Mapping[str, Any]) -> Terms:

@@ -17,7 +17,7 @@ _LIMIT = 12.0
 _FAILURES = {
     Status.OUT_OF_STEPS: "The likelihood was still rising when the search ran out of steps",
     Status.STALLED: "The search stalled before it reached a maximum",
-    Status.NOT_FINITE: "The likelihood could not be computed at any starting point",
+    Status.NOT_FINITE: "The likelihood could not be computed where the search led",
 }
 
 
