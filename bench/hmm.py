@@ -3,7 +3,7 @@
 python bench/hmm.py small [hmm.csv]        the posterior at 45 x 16, against Stan and JAGS
 python bench/hmm.py large [ITERATIONS]     the posterior at 2,500 x 20, against one Stan chain
 python bench/hmm.py ml ctn_weekly.csv.gz   maximum likelihood, against depmixS4
-python bench/hmm.py gradient [PEOPLE]      one gradient at 20 weeks, for up to 1,000,000 people
+python bench/hmm.py gradient               one gradient at 20 weeks, from 10,000 to 1,000,000 people
 
 Stan's chain at 2,500 x 20 takes many minutes even when it is short.
 A posterior's cost is the CPU seconds, warm-up included, for each effective draw of its worst parameter.
@@ -120,22 +120,23 @@ def ml(folder: Path, source: str) -> None:
 
 
 @float64
-def gradient(_: Path, people: str = "1000000") -> None:
-    """The likelihood's gradient without subject effects, on a GPU if there is one."""
-    unit = design(min(int(people), 10_000), 20, 0)
+def gradient_seconds(people: int) -> float:
+    """The likelihood's gradient at 20 weeks without subject effects, on a GPU if there is one."""
+    unit = design(min(people, 10_000), 20, 0)
     truth = zi.hmm("count ~ 1", unit, **MODEL, change_point=17, parameters=TRUTH)
     series = zi.hmm("count ~ 1", truth.simulate(), **MODEL, change_point=17, parameters=TRUTH).subjects.series
-    panel = jax.tree.map(lambda array: array[..., np.arange(int(people)) % series.subjects], series.panel)
+    panel = jax.tree.map(lambda array: array[..., np.arange(people) % series.subjects], series.panel)
     model = dataclasses.replace(series.layout.model, subject_effects=False)
-    integrator = Integrator(model, jax.device_put(panel), int(people))
+    integrator = Integrator(model, jax.device_put(panel), people)
     values = np.delete(truth.estimate.point, series.layout.model.places["spread"])
     arguments = jax.device_put((values, integrator.panel, integrator.without_effects()))
-    seconds = timed(lambda: jax.block_until_ready(device.compiled(subject_scores, model)(*arguments)))[0]
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    print(
-        f"gradient at {int(people):,} x 20 on {device.name()}: {1000 * seconds:.1f} ms of wall time, "
-        f"{peak:.1f} GB at peak"
-    )
+    return timed(lambda: jax.block_until_ready(device.compiled(subject_scores, model)(*arguments)))[0]
+
+
+def gradient(_: Path) -> None:
+    for people in (10_000, 100_000, 1_000_000):
+        seconds, peak = gradient_seconds(people), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+        print(f"gradient at {people:,} x 20 on {device.name()}: {1000 * seconds:.1f} ms, {peak:.1f} GB at peak")
 
 
 if __name__ == "__main__":

@@ -1,22 +1,19 @@
-"""Simulation studies and cohorts: python bench/studies.py [replicates] [scaling] [gpu]
+"""Simulation studies and cohorts: python bench/studies.py [replicates] [scaling]
 
 replicates  A 45 x 16 hurdle Poisson study against a glmmTMB loop on every core.
 scaling     Study A's model from 10,000 to 1,000,000 people, each in a new process.
-gpu         The largest jobs, compiled, on a GPU. `python bench/hmm.py gradient` adds the hidden Markov one.
 """
 
 import os
 import sys
 
 import harness
-from regression_data import FIVE, inflated_negbin
 
 import zinflate as zi
 
 EXPERIMENTS = str(harness.HERE.parent / "experiments")
 sys.path.append(EXPERIMENTS)
-from make_regression_examples import weekly  # noqa: E402
-from study_truths import STUDY_A, WEEKLY  # noqa: E402
+from study_truths import STUDY_A  # noqa: E402
 
 MODEL = {name: value for name, value in STUDY_A.items() if name != "parameters"}
 
@@ -51,24 +48,7 @@ def scaling() -> None:
         print(f"peak {harness.peak_gigabytes(code):.2f} GB", file=sys.stderr)
 
 
-def gpu() -> None:
-    cohort, rows = weekly(1_000_000), inflated_negbin(10_000_000)
-    jobs = {
-        "10,000 replicates of Study A's model": (
-            lambda: zi.study(STUDY_A, design=WEEKLY, replicates=10_000, device="gpu"),
-            2,
-        ),
-        "Study A's model, 1M people x 16 weeks": (lambda: zi.fit(data=cohort, **MODEL, device="gpu"), 3),
-        "zero-inflated negative binomial, 10M rows": (
-            lambda: zi.fit(f"y ~ {FIVE}", rows, zero="inflated", device="gpu"),
-            2,
-        ),
-    }
-    for name, (job, target) in jobs.items():
-        harness.report(name, harness.timed(job)[0], "target", target, 1)
-
-
 if __name__ == "__main__":
     print(harness.machine())
     for name in sys.argv[1:] or ["replicates", "scaling"]:
-        {"replicates": replicates, "scaling": scaling, "gpu": gpu}[name]()
+        {"replicates": replicates, "scaling": scaling}[name]()

@@ -61,7 +61,7 @@ def run(
     done = {pair for fits, _ in batches for pair in zip(fits.scenario, fits.replicate, strict=True)}
     jobs = []
     for scenario in scenarios:
-        left, size = [n for n in range(replicates) if (scenario.number, n) not in done], scenario.truth.batch
+        left, size = [n for n in range(replicates) if (scenario.number, n) not in done], scenario.batch
         jobs += [(scenario, left[start : start + size], device) for start in range(0, len(left), size)]
     finished = len(done)
     with progress("Replicates", len(scenarios) * replicates) as update:

@@ -6,7 +6,10 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from importlib import import_module
+from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -19,6 +22,7 @@ from zinflate.result import Result
 from zinflate.runtime import float64
 from zinflate.studies.designs import Design, grid
 
+_BATCH_ROWS = 5_000_000
 ENGINES = ("regression", "hmm", "bagel")
 FIT_COLUMNS = ["scenario", "replicate", "model", "criterion", "failure", "flagged"]
 READING_COLUMNS = ["scenario", "replicate", "model", *Reading._fields]
@@ -35,6 +39,12 @@ class Scenario:
     candidates: dict[str, Mapping[str, Any]]
     effect: str | None
     seed: int
+
+    @cached_property
+    def batch(self) -> int:
+        """How many replicates to hold at once. Making a design's rows also checks it."""
+        rows = len(self.design.rows(self.truth.pilot, self.truth.subject, np.random.default_rng(0)))
+        return max(1, min(self.truth.batch, _BATCH_ROWS // rows))
 
     def digest(self) -> str:
         """Depends on the truth and the design, and not on the scenario's place in the study."""
@@ -53,16 +63,23 @@ class Scenario:
 @float64
 def run_batch(scenario: Scenario, numbers: Sequence[int], kind: str) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A row for each fit, and a row for each quantity that it estimates."""
-    fits, readings = [], []
     with device.using(kind):
-        frames = scenario.replicates(numbers)
-        for model, candidate in scenario.candidates.items():
-            for number, trial in zip(numbers, scenario.truth.fit_all(candidate, frames, scenario.effect), strict=True):
-                # Row numbers and values would make every message differ.
-                failure = re.sub(r"\d[\d,]*", "N", trial.failure)
-                fits.append((scenario.number, number, model, trial.criterion, failure, trial.flagged))
-                readings += [(scenario.number, number, model, *reading) for reading in trial.readings]
+        # On a CPU each core takes its share of the replicates from start to finish.
+        count = min(device.core_count() if device.on_cpu() else 1, len(numbers))
+        shares = device.side_by_side(partial(_run_share, scenario), [numbers[first::count] for first in range(count)])
+    fits, readings = (sorted(chain(*side), key=itemgetter(1)) for side in zip(*shares, strict=True))
     return pd.DataFrame(fits, columns=FIT_COLUMNS), pd.DataFrame(readings, columns=READING_COLUMNS)
+
+
+def _run_share(scenario: Scenario, numbers: Sequence[int]) -> tuple[list[tuple[Any, ...]], list[tuple[Any, ...]]]:
+    fits, readings, frames = [], [], scenario.replicates(numbers)
+    for model, candidate in scenario.candidates.items():
+        for number, trial in zip(numbers, scenario.truth.fit_all(candidate, frames, scenario.effect), strict=True):
+            # Row numbers and values would make every message differ.
+            failure = re.sub(r"\d[\d,]*", "N", trial.failure)
+            fits.append((scenario.number, number, model, trial.criterion, failure, trial.flagged))
+            readings += [(scenario.number, number, model, *reading) for reading in trial.readings]
+    return fits, readings
 
 
 def scenarios(
@@ -88,7 +105,7 @@ def scenarios(
             found.append(Scenario(len(found), labels, truth, own, dict(candidates or {truth.name: {}}), effect, seed))
             for candidate in found[-1].candidates.values():
                 truth.check(candidate, effect)
-            own.rows(truth.pilot, truth.subject, np.random.default_rng(0))
+            _ = found[-1].batch
     return found
 
 

@@ -23,7 +23,7 @@ from zinflate.errors import InputError, check_arguments, check_choice, suggestio
 from zinflate.formula.expressions import expression
 from zinflate.formula.rows import Rows
 
-_CPU_BATCH = 100
+_BATCH_PER_CORE = 50
 
 
 def truth_of(fit: RegressionFit | None, stated: Mapping[str, Any], template: pd.DataFrame | None) -> Truth:
@@ -98,7 +98,7 @@ class RegressionTruth(Truth):
             template if is_pilot else None,
         )
         self.subject = terms.groupings[0].columns[0] if terms.groupings else None
-        self.batch = _CPU_BATCH if device.on_cpu() else device.GPU_WIDTH
+        self.batch = _BATCH_PER_CORE * device.core_count() if device.on_cpu() else device.GPU_WIDTH
 
     def identity(self) -> Any:
         return [repr(self.terms.model), list(self.values.items())]
@@ -131,15 +131,9 @@ class RegressionTruth(Truth):
             except InputError as error:
                 return Trial(failure=str(error))
 
-        def fitted(group: Sequence[Rows]) -> list[Trial]:
-            samples = list(map(prepared, group))
-            refits = refit_all((sample for sample in samples if isinstance(sample, Sample)), seed=0)
-            return [self._trial(next(refits), effect) if isinstance(sample, Sample) else sample for sample in samples]
-
-        # On a CPU each core takes a replicate from start to finish.
-        each = Rows.of_each(replicates)
-        groups = [[rows] for rows in each] if device.on_cpu() else [each]
-        return [trial for group in device.side_by_side(fitted, groups) for trial in group]
+        samples = list(map(prepared, Rows.of_each(replicates)))
+        refits = refit_all((sample for sample in samples if isinstance(sample, Sample)), seed=0)
+        return [self._trial(next(refits), effect) if isinstance(sample, Sample) else sample for sample in samples]
 
     def _candidate_terms(self, candidate: Mapping[str, Any]) -> Terms:
         return Terms.learn(_changed(self.terms.model, candidate), Rows(self.template))[0]
