@@ -23,8 +23,9 @@ def cohort(name, subject, copies):
 
 weekly = cohort("example:weekly", "id", 4).eval("age = age + copy / 9")
 plain, mixed = (zi.fit(f"use_days ~ age{u}", weekly, family="poisson", device="all") for u in ("", "+ (1 | id)"))
+# These subjects fill a block and a half.
 states = zi.hmm(
-    "count ~ 1", cohort("example:states", "subject", 30), subject="subject", time="week", family="poisson",
+    "count ~ 1", cohort("example:states", "subject", 14), subject="subject", time="week", family="poisson",
     transition="~ male", subject_effects=False, method="ml", device="all",
 )
 graph = zi.bagel(

@@ -4,6 +4,7 @@ A row is one subject with Q of its nodes. A subject has as many rows as its inte
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -90,20 +91,22 @@ def _over_blocks(model: Model, panel: Panel, rule: Rule, each: Callable[..., Any
     def deal(first: Array, step: int) -> tuple[Array, Array]:
         # Each block is fetched a turn early: fused with the arithmetic, gathering stops it from vectorising.
         def add(turn: Array, state: tuple[Any, Any]) -> tuple[Any, Any]:
-            (*rows, log_weight), found = state
-            new, block = (
-                each(lambda values: log_integrand(model, values, *rows) + log_weight, width),
-                first + turn * step,
-            )
-            found = jax.tree.map(
-                lambda old, part: lax.dynamic_update_slice_in_dim(old, part, block * width, -1), found, new
-            )
-            return fetch(block + step), found
+            ((*rows, log_weight), found), block = state, first + turn * step
+            new = each(lambda values: log_integrand(model, values, *rows) + log_weight, width)
+            return fetch(block + step), jax.tree.map(partial(_with_block, block * width), found, new)
 
         nothing, blocks = (jnp.zeros(capacity), jnp.zeros((height, capacity))), -(-rule.rows // width)
         return lax.fori_loop(0, -((first - blocks) // step), add, (fetch(first), nothing))[1]
 
     return sharing.summed(deal)
+
+
+def _with_block(start: Array, rows: Array, block: Array) -> Array:
+    """A block that would pass the end was fetched from earlier, and its first rows are another block's."""
+    width = block.shape[-1]
+    own = jnp.arange(width) >= start + width - rows.shape[-1]
+    kept = lax.dynamic_slice_in_dim(rows, start, width, -1)
+    return lax.dynamic_update_slice_in_dim(rows, jnp.where(own, block, kept), start, -1)
 
 
 def _row_total(terms: Array) -> Array:
