@@ -17,7 +17,7 @@ import pandas as pd
 from zinflate.atomic import replacing
 from zinflate.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_BYTES = 16 * 2**30
 
 # Field metadata for participants' rows, which are saved as None unless the user asks for them.
