@@ -66,9 +66,10 @@ def shared_draws(layout: Layout, draws: Draws) -> tuple[Draws, Labels]:
         scale = {"thresholds": thresholds(draws["log_gaps"])[..., 1:]}
         names = {"thresholds": [f"threshold[{low}|{high}]" for low, high in cuts]}
     names["correlation"] = [f"correlation[{one}, {other}]" for one, other in combinations(layout.items, 2)]
-    names["prior_variances"] = ["variance[covariates]", "variance[modifiers]", "variance[spline]"]
-    names["edge_rate"] = ["edge_rate"]
-    return scale | {name: draws[name] for name in names if name in draws}, names
+    groups = ["covariates", "modifiers", "spline"][: layout.group.max() + 1]
+    names["prior_variances"], names["edge_rate"] = [f"variance[{group}]" for group in groups], ["edge_rate"]
+    found = {name: draws[name] for name in names if name in draws}
+    return scale | found | {"prior_variances": draws["prior_variances"][..., : len(groups)]}, names
 
 
 def _enlarged(limit: int, states: list[State], _: int) -> list[State]:
