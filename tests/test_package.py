@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 IMPORT_ALL = """
 import importlib, pkgutil, warnings, jax, numpy, zinflate, zinflate_kernels
 before = dict(jax.config.values), numpy.geterr()
@@ -38,3 +40,23 @@ def test_kernels_import_neither_the_library_nor_pandas():
 
 def test_help_imports_nothing_heavy():
     assert status(HELP_IS_LIGHT) == 0
+
+
+CROWDED = """
+import zinflate as zi
+from pathlib import Path
+from zinflate import runtime
+zi.use_compile_cache()
+maps = lambda: Path("/proc/self/maps").read_text().count("\\n")
+fit = lambda: zi.fit("alcohol ~ arm + age + offset(log(days))", "example:totals", zero="inflated").loglik
+first, before = fit(), maps()
+runtime._Programs.FULLEST = runtime._Programs.SECONDS_BETWEEN_LOOKS = 0
+runtime.float64(int)()
+runtime._Programs.FULLEST = 1
+assert maps() < before - 200 and fit() == first
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the limit is Linux's")
+def test_compiled_programs_are_dropped_before_they_use_up_the_memory_maps():
+    assert subprocess.run([sys.executable, "-c", CROWDED], check=False).returncode == 0

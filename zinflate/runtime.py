@@ -2,8 +2,11 @@
 
 import ctypes
 import functools
+import gc
 import platform
 import shutil
+import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import ParamSpec, TypeVar
@@ -14,6 +17,29 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
+class _Programs:
+    """A compiled program takes thousands of a process's memory maps, and past Linux's limit XLA crashes."""
+
+    FULLEST = 0.6
+    SECONDS_BETWEEN_LOOKS = 2.0
+
+    def __init__(self) -> None:
+        self._looked = time.monotonic()
+
+    def make_room(self) -> None:
+        if sys.platform != "linux" or time.monotonic() - self._looked < self.SECONDS_BETWEEN_LOOKS:
+            return
+        import jax
+
+        self._looked, limit = time.monotonic(), Path("/proc/sys/vm/max_map_count")
+        if limit.exists() and Path("/proc/self/maps").read_bytes().count(b"\n") > self.FULLEST * int(limit.read_text()):
+            jax.clear_caches()
+            gc.collect()
+
+
+_PROGRAMS = _Programs()
+
+
 def float64(function: Callable[P, R]) -> Callable[P, R]:
     """Run `function` in double precision without changing JAX's global setting."""
 
@@ -21,6 +47,7 @@ def float64(function: Callable[P, R]) -> Callable[P, R]:
     def scoped(*args: P.args, **kwargs: P.kwargs) -> R:
         import jax
 
+        _PROGRAMS.make_room()
         with jax.enable_x64(True):
             return function(*args, **kwargs)
 

@@ -53,7 +53,7 @@ def test_bad_data_are_named(symptoms, model, spoil, message):
         ({"max_clusters": 0}, "max_clusters"),
         ({"priors": {"edge_rates": (1, 2)}}, "Did you mean 'edge_rate'"),
         ({"priors": {"edge_rate": 0.5}}, "must be positive, like"),
-        ({"device": "all"}, "device must be"),
+        ({"device": "tpu"}, "device must be"),
     ],
 )
 def test_bad_options_are_named(symptoms, model, options, message):

@@ -66,7 +66,7 @@ def test_a_replicate_is_fitted_as_a_user_would_whatever_the_batch(weekly_fit, mo
     np.testing.assert_allclose(
         study.estimates.query("replicate == 4").estimate[:6], fit.coefficients.estimate, rtol=1e-9
     )
-    monkeypatch.setattr("zinflate.engines.regression.truth._CPU_BATCH", 4)
+    monkeypatch.setattr("zinflate.engines.regression.truth._BATCH_PER_CORE", 2)
     pd.testing.assert_frame_equal(zi.study(weekly_fit, design=design, replicates=6, seed=3).estimates, study.estimates)
 
 

@@ -38,7 +38,9 @@ def _probability(fit: "RegressionFit", rows: np.ndarray, count: int) -> np.ndarr
 
 def residuals(fit: "RegressionFit", seed: int) -> pd.Series:
     sample = _converged_sample(fit)
-    y, (jitter, *streams) = sample.y, replicate_streams(seed, 1 + REPLICATES)
+    y, streams = sample.y, replicate_streams(seed, REPLICATES)
+    # No replicate's stream, which may be the one that simulated these very data.
+    jitter = np.random.default_rng([seed, 0, 1])
     below, at = np.zeros((2, len(y)))
     if y.max() <= MOST_SUMMED:
         for count in range(int(y.max()) + 1):
