@@ -8,7 +8,7 @@ import sys
 import harness
 from hmm import gradient_seconds
 from regression_data import FIVE, inflated_negbin
-from studies import MODEL, STUDY_A, weekly
+from studies import MODEL
 
 import zinflate as zi
 from zinflate import device
@@ -16,7 +16,8 @@ from zinflate.engines.bagel.simulation import published_design
 from zinflate.engines.bagel.truth import recovery
 
 sys.path.append(str(harness.HERE.parent / "experiments"))
-from study_truths import WEEKLY
+from make_regression_examples import weekly
+from study_truths import STUDY_A, WEEKLY
 
 
 def jobs(kind: str, divisor: int):
