@@ -1,5 +1,7 @@
 """The command line, saved files, reports and exports."""
 
+import contextlib
+import io
 import json
 import os
 import re
@@ -12,6 +14,7 @@ import pandas as pd
 import pytest
 
 import zinflate as zi
+from zinflate.cli.common import deliver
 
 HOSTILE = ["<script>document.title='ran'</script>", "=1+1", "$x^$"]
 WEEKLY_ARGUMENTS = ["--family", "binomial", "--trials", "days", "--zero", "hurdle"]
@@ -117,3 +120,14 @@ def test_the_report_loads_in_a_browser_with_every_plot_and_runs_nothing(hostile_
     title, scripts, widths, shown = json.loads(re.search(r"<body>(.*)</body>", page, re.DOTALL)[1])
     assert (title, scripts, shown, len(widths)) == ("Models of alcohol", 0, True, 10)
     assert min(widths) > 500
+
+
+def test_a_closed_pipe_does_not_cost_the_saved_fit(totals_fit, tmp_path, monkeypatch):
+    class Closed(io.StringIO):
+        def write(self, text):
+            raise BrokenPipeError
+
+    monkeypatch.setattr("zinflate.cli.common.use_compile_cache", lambda: None)
+    with pytest.raises(BrokenPipeError), contextlib.redirect_stdout(Closed()):
+        deliver(lambda: totals_fit, "example:totals", False, None, tmp_path / "fit")
+    assert zi.load(tmp_path / "fit").loglik == totals_fit.loglik

@@ -54,12 +54,15 @@ def deliver(
         check_exportable(export)
     use_compile_cache()
     result = compute()
-    print(json.dumps(result.to_dict(), indent=2) if as_json else result.summary())
-    if save:
-        result.save(save, include_data)
-    if export:
-        result.export(export)
-    if report:
-        result.report(report)
+    try:
+        print(json.dumps(result.to_dict(), indent=2) if as_json else result.summary())
+    finally:
+        # A reader that has closed the pipe, as `head` does, must not cost the files.
+        if save:
+            result.save(save, include_data)
+        if export:
+            result.export(export)
+        if report:
+            result.report(report)
     if not result.converged:
         raise typer.Exit(NOT_CONVERGED)
