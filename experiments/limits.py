@@ -22,7 +22,7 @@ def table(rows: int, columns: int = 0, **levels: int) -> pd.DataFrame:
     data = pd.DataFrame(rng.normal(size=(rows, columns))).add_prefix("x")
     data = data.assign(**{name: rng.permutation(rows) % count for name, count in levels.items()})
     effects = sum(rng.normal(0, 0.4, count)[data[name]] for name, count in levels.items())
-    return data.assign(y=rng.poisson(np.exp(1.5 + effects), rows), time=data.groupby(list(levels)[0]).cumcount())
+    return data.assign(y=rng.poisson(np.exp(1.5 + effects), rows), time=data.groupby(next(iter(levels))).cumcount())
 
 
 def columns(size):

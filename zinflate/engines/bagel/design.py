@@ -165,11 +165,11 @@ class Layout:
     def table(self, frame: pd.DataFrame) -> pd.DataFrame:
         """A copy of the columns used. An item that `frame` lacks is empty."""
         names = dict.fromkeys([self.subject, self.time, *self.readers, *self.drugs])
-        table = pd.DataFrame({name: columns.find(frame, name).array for name in names})
+        table: dict[str, Any] = {name: columns.find(frame, name).array for name in names}
         present = set(map(columns.plain, frame.columns))
         for item in self.items:
             table[item] = columns.find(frame, item).array if columns.plain(item) in present else np.nan
-        return table.copy()
+        return pd.DataFrame(table, copy=True)
 
     def visits(self, table: pd.DataFrame) -> Visits:
         order, subjects, person, times, origins = _schedule(table, self.subject, self.time, self.drugs, self.readers)

@@ -48,13 +48,13 @@ class Laplace(Likelihood):
     def __init__(self, sample: Sample, scaling: Scaling):
         self.scaling, self.subject_count = scaling, scaling.random[0].count
         layout = dataclasses.replace(packing.layout_of(sample, [scaling]), effects=())
-        indices, count = coarse_indices(sample, scaling)
-        count = snug_size(count, 8) if count else 0
+        indices, effect_count = coarse_indices(sample, scaling)
+        count = snug_size(effect_count, 8) if effect_count else 0
         subjects = snug_size(self.subject_count, 32)
         local, met = local_indices(sample.groups[0], indices)
         dense = _SCATTER_COST * met.shape[1] ** 2 >= count**2
         couplings = subjects * (count * len(scaling.random[0].parts) if dense else met.shape[1] ** 2)
-        if count > MOST_COARSE_EFFECTS or couplings > _MOST_COUPLINGS:
+        if effect_count > MOST_COARSE_EFFECTS or couplings > _MOST_COUPLINGS:
             names = ", ".join(f"'{g.name}' ({g.count:,} groups)" for g in sample.terms.groupings)
             raise InputError(
                 f"The grouping factors {names} are too large to cross. The limits are {MOST_COARSE_EFFECTS:,} "
