@@ -37,7 +37,7 @@ def replicates() -> None:
 
 
 def scaling() -> None:
-    for people in (10_000, 100_000, 1_000_000):
+    for people in (10_000, 100_000, 625_000, 1_000_000):
         code = (
             f"import sys, time; sys.path.append({EXPERIMENTS!r}); import zinflate as zi; zi.use_compile_cache()\n"
             f"from make_regression_examples import weekly; data = weekly({people}); start = time.perf_counter()\n"

@@ -17,6 +17,8 @@ from zinflate.engines.regression.verdict import judge
 from zinflate.formula.expressions import expression
 from zinflate_kernels.regression import tiles
 
+_ROWS_AT_ONCE = 2**20
+
 
 def fit_sample(sample: Sample, seed: int) -> RegressionFit:
     scaling = Scaling.of(sample)
@@ -64,8 +66,11 @@ def sample_fields(sample: Sample, scaling: Scaling) -> dict[str, Any]:
 
 def marginal(sample: Sample, parameters: np.ndarray) -> dict[str, float]:
     names = "mean", "p_zero"
-    values = average(sample.terms, sample.covariates, np.nan_to_num(parameters), names).values
-    return dict(zip(names, (values @ sample.weights / sample.n_obs).tolist(), strict=True))
+    totals, parameters = np.zeros(len(names)), np.nan_to_num(parameters)
+    for start in range(0, len(sample.y), _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        totals += average(sample.terms, sample.covariates.take(rows), parameters, names).values @ sample.weights[rows]
+    return dict(zip(names, (totals / sample.n_obs).tolist(), strict=True))
 
 
 def integration_of(sample: Sample, optimum: Optimum) -> Integration | None:

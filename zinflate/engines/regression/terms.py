@@ -67,7 +67,7 @@ class Covariates:
         """These rows and then the other's."""
         return Covariates(**jax.tree.map(lambda *both: np.concatenate(both, axis=-1), vars(self), vars(other)))
 
-    def take(self, rows: np.ndarray) -> "Covariates":
+    def take(self, rows: np.ndarray | slice) -> "Covariates":
         return Covariates(**jax.tree.map(lambda values: values[..., rows], vars(self)))
 
 
