@@ -48,7 +48,7 @@ from pathlib import Path
 from zinflate import runtime
 zi.use_compile_cache()
 maps = lambda: Path("/proc/self/maps").read_text().count("\\n")
-fit = lambda: zi.fit("alcohol ~ arm + age + offset(log(days))", "example:totals", zero="inflated").loglik
+fit = lambda: zi.fit("use_days ~ post + (1 | id)", "example:weekly", family="binomial", trials=7, zero="hurdle").loglik
 first, before = fit(), maps()
 runtime._Programs.FULLEST = runtime._Programs.SECONDS_BETWEEN_LOOKS = 0
 runtime.float64(int)()
