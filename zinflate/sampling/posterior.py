@@ -59,9 +59,9 @@ class Posterior:
         """Mean, SD, central 95% interval, bulk ESS and R-hat of the quantities in `labels`, or of all."""
         names, values = columns(self.draws, labels)
         pooled = values.reshape(-1, len(names))
-        lower, upper = np.quantile(pooled, [0.025, 0.975], axis=0)
+        mean, lower, upper = summarised(pooled).values()
         ess, rhat = ess_and_rhat(values) if self.weights_ess is None else (self.weights_ess, np.nan)
-        moments = {"mean": pooled.mean(axis=0), "sd": pooled.std(axis=0, ddof=1)}
+        moments = {"mean": mean, "sd": pooled.std(axis=0, ddof=1)}
         return pd.DataFrame({"parameter": names, **moments, "lower": lower, "upper": upper, "ess": ess, "rhat": rhat})
 
     def describe(self) -> str:

@@ -134,10 +134,9 @@ def climb(layout: Layout, capacity: Capacity, data: Nested, task: Task) -> Maxim
         slopes = mode_slopes(hessian)
         bend = jax.hessian(half_log_determinant)(position[fine:], base.memory)
         bend = jnp.pad(bend, ((fine, 0), (fine, 0)))
+        rises = heights[1 + task.free.cumsum()] - heights[1 - coarsest]
         # The last term takes the known part of the bias out of the forward differences.
-        slope = (heights[1 + task.free.cumsum()] - heights[1 - coarsest]) / _DIFFERENCE - _DIFFERENCE / 2 * jnp.diag(
-            bend
-        )
+        slope = rises / _DIFFERENCE - _DIFFERENCE / 2 * jnp.diag(bend)
         tilt = tilt.moved(position, jnp.where(task.free & tilted, slope, 0.0), bend * task.free * task.free[:, None])
         gradient = jnp.where(task.free & ~rough, gradient @ slopes - tilt.slope, 0.0)
         hessian = slopes.T @ hessian @ slopes - bend - tilt.left_out

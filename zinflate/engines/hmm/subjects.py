@@ -152,8 +152,7 @@ class Subjects:
 
     def prediction_table(self, kind: str) -> pd.DataFrame:
         """For each row of the data, the `mean` or `p_zero` of its count given the subject's earlier ones."""
-        timeline = self.series.timeline
-        cells = timeline.starts[timeline.row_subject] + timeline.row_position
+        timeline, cells = self.series.timeline, self.series.timeline.row_cell
 
         def draws(subjects: Subjects) -> np.ndarray:
             return np.stack([timeline.cells(getattr(at, kind))[cells] for at in subjects.each(paths.expect)])

@@ -59,10 +59,15 @@ class Timeline:
         return np.round(self.first[self.subject] + self.step * self.position, 9)
 
     @cached_property
+    def row_cell(self) -> np.ndarray:
+        """The cell of each row of the data."""
+        return self.starts[self.row_subject] + self.row_position
+
+    @cached_property
     def row(self) -> np.ndarray:
         """Each cell's row of the data; -1 where it has none."""
         row = np.full(len(self.subject), -1)
-        row[self.starts[self.row_subject] + self.row_position] = np.arange(len(self.row_subject))
+        row[self.row_cell] = np.arange(len(self.row_subject))
         return row
 
     @cached_property
