@@ -15,7 +15,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from threadpoolctl import ThreadpoolController
 
 from zinflate.errors import InputError, check_choice
-from zinflate.runtime import float64
+from zinflate.runtime import float64, uncached
 from zinflate_kernels.padding import padded_size
 from zinflate_kernels.sharing import AXIS, is_shared
 
@@ -66,7 +66,7 @@ def using(kind: str) -> Iterator[None]:
     several = kind == "all" and jax.device_count() > 1
     before = _mesh.set(Mesh(np.array(jax.devices()), (AXIS,)) if several else None)
     try:
-        with jax.default_device(chosen), _ONE_BLAS_THREAD:
+        with jax.default_device(chosen), _ONE_BLAS_THREAD, uncached() if several else nullcontext():
             yield
     finally:
         _mesh.reset(before)
@@ -155,6 +155,12 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(core_count(), _WORKER)
 
 
+def spare_cores() -> int:
+    """How many cores `side_by_side` would use."""
+    # A worker that waited for other workers could wait for ever, and so could devices whose calls crossed.
+    return 1 if is_shared() or threading.current_thread().name.startswith(_WORKER) else core_count()
+
+
 def side_by_side(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
     """`map` over the processor's cores, in double precision. `function` should wait for its own results."""
     items, chosen = list(items), current()
@@ -164,10 +170,8 @@ def side_by_side(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
         with jax.default_device(chosen):
             return function(item)
 
-    # A worker that waited for other workers could wait for ever, and so could devices whose calls crossed.
-    alone = len(items) < 2 or is_shared() or threading.current_thread().name.startswith(_WORKER)
     with _ONE_BLAS_THREAD:
-        return list((map if alone else _pool().map)(run, items))
+        return list((map if len(items) < 2 or spare_cores() < 2 else _pool().map)(run, items))
 
 
 @functools.cache

@@ -7,11 +7,16 @@ import platform
 import shutil
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
 from platformdirs import user_cache_path
+
+from zinflate import __version__
+
+_LEAST_CACHED_SECONDS = "jax_persistent_cache_min_compile_time_secs"
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -75,10 +80,23 @@ def use_compile_cache() -> None:
     # Whoever can write here can run code as this user.
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder.chmod(0o700)
-    jax.config.update("jax_compilation_cache_dir", str(folder))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+    jax.config.update("jax_compilation_cache_dir", str(folder / __version__))
+    jax.config.update(_LEAST_CACHED_SECONDS, 0.0)
     # Every run traces its programs to look them up, and recording where each operation came from is slow.
     jax.config.update("jax_traceback_in_locations_limit", 0)
+
+
+@contextmanager
+def uncached() -> Iterator[None]:
+    """Write no program to disk. Loaded from there, one for several CPU devices loses the order of its exchanges."""
+    import jax
+
+    before = jax.config.values[_LEAST_CACHED_SECONDS]
+    jax.config.update(_LEAST_CACHED_SECONDS, float("inf"))
+    try:
+        yield
+    finally:
+        jax.config.update(_LEAST_CACHED_SECONDS, before)
 
 
 def clear_compile_cache() -> None:

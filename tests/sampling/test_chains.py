@@ -137,6 +137,17 @@ def test_another_runs_checkpoint_is_refused_and_left_alone(tmp_path):
         run(0.5, settings)
 
 
+def test_another_versions_checkpoint_is_resumed_if_it_fits_and_else_left_alone(tmp_path):
+    settings = Settings(checkpoint=tmp_path / "run")
+    posterior, kept = run(0.5, settings), storage.load(settings.checkpoint)
+    storage.save(replace(kept, fingerprint=kept.fingerprint.split()[1]), settings.checkpoint)
+    before = settings.checkpoint.read_bytes()
+    np.testing.assert_array_equal(run(0.5, settings).draws["x"], posterior.draws["x"])
+    assert [path.name for path in tmp_path.iterdir()] == ["run"]
+    np.testing.assert_array_equal(run(0.4, settings).draws["x"], run(0.4).draws["x"])
+    assert settings.checkpoint.read_bytes() == before and (tmp_path / f"run.{zi.__version__}").exists()
+
+
 @pytest.mark.parametrize("bad", [{"chains": 0}, {"seed": -1}, {"draws": 2}, {"warmup": 1.5}])
 def test_bad_settings_are_named(bad):
     with pytest.raises(zi.InputError, match=next(iter(bad))):

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 
-from zinflate import storage
+from zinflate import __version__, storage
 from zinflate.atomic import check_writable
 from zinflate.errors import InputError
 
@@ -46,15 +46,21 @@ def checkpointing(path: str | os.PathLike[str] | None, identity: Any) -> Iterato
     if path is None:
         yield None, lambda _: None
         return
-    target, fingerprint = check_writable(path), _fingerprint(identity)
+    target, fingerprint = check_writable(path), f"{__version__} {_fingerprint(identity)}"
     earlier = storage.load(target) if target.exists() else Checkpoint(fingerprint, None)
     if not isinstance(earlier, Checkpoint):
         raise InputError(f"'{path}' is a saved result, not a checkpoint. Name another file.")
-    if earlier.fingerprint != fingerprint:
-        raise InputError(
-            f"The checkpoint '{path}' belongs to other data, another model or other settings. "
-            "Delete it or name another file."
-        )
+    version, _, digest = earlier.fingerprint.rpartition(" ")
+    if not fingerprint.endswith(digest):
+        if version == __version__:
+            raise InputError(
+                f"The checkpoint '{path}' belongs to other data, another model or other settings. "
+                "Delete it or name another file."
+            )
+        # The identity includes where the run starts, which any release may move.
+        with checkpointing(f"{target}.{__version__}", identity) as beside:
+            yield beside
+        return
     unwritten, due = None, 0.0
 
     def write() -> None:
