@@ -1,6 +1,8 @@
 """Does the fitted distribution look like the data?"""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -10,8 +12,8 @@ from zinflate import device
 from zinflate.engines.regression.averaging import average
 from zinflate.engines.regression.prediction import require_converged
 from zinflate.engines.regression.sample import Sample
-from zinflate.engines.regression.simulation import draw_outcomes, replicate_streams, some_parameters
-from zinflate.errors import InputError
+from zinflate.engines.regression.simulation import measure_replicates, plausible_parameters, replicate_streams
+from zinflate.errors import InputError, check_whole
 
 if TYPE_CHECKING:
     from zinflate.engines.regression.result import RegressionFit
@@ -27,8 +29,11 @@ def _converged_sample(fit: "RegressionFit") -> Sample:
     return fit.sample
 
 
-def _outcomes(fit: "RegressionFit", sample: Sample, rng: np.random.Generator) -> np.ndarray:
-    return draw_outcomes(fit.terms, sample.covariates, sample.groups, some_parameters(fit, rng), rng)
+def _replicated(
+    sample: Sample, parameters: np.ndarray, seed: int, measure: Callable[[np.ndarray], Any], count: int = REPLICATES
+) -> np.ndarray:
+    stated = sample.terms, sample.covariates, sample.groups, parameters
+    return np.array(measure_replicates(*stated, replicate_streams(seed, count), measure))
 
 
 def _probability(fit: "RegressionFit", rows: np.ndarray, count: int) -> np.ndarray:
@@ -38,7 +43,8 @@ def _probability(fit: "RegressionFit", rows: np.ndarray, count: int) -> np.ndarr
 
 def residuals(fit: "RegressionFit", seed: int) -> pd.Series:
     sample = _converged_sample(fit)
-    y, streams = sample.y, replicate_streams(seed, REPLICATES)
+    check_whole("seed", seed, 0)
+    y = sample.y
     # No replicate's stream, which may be the one that simulated these very data.
     jitter = np.random.default_rng([seed, 0, 1])
     below, at = np.zeros((2, len(y)))
@@ -48,10 +54,8 @@ def residuals(fit: "RegressionFit", seed: int) -> pd.Series:
             below[rows] += at[rows]
             at[rows] = _probability(fit, rows, count)
     else:
-        at += 1 / (REPLICATES + 1)
-        for rng in streams:
-            simulated = _outcomes(fit, sample, rng)
-            below, at = below + (simulated < y) / (REPLICATES + 1), at + (simulated == y) / (REPLICATES + 1)
+        signs = _replicated(sample, plausible_parameters(fit), seed, lambda new: np.sign(new - y).astype(np.int8))
+        below, at = (signs < 0).sum(axis=0) / (REPLICATES + 1), (1 + (signs == 0).sum(axis=0)) / (REPLICATES + 1)
     # Sums of probabilities cannot resolve a tail beyond this.
     quantile = np.clip(below + jitter.random(len(y)) * at, 1e-12, 1 - 1e-12)
     return pd.Series(ndtri(quantile), index=sample.rows.frame.index[sample.rows.index()], name="residual")
@@ -67,9 +71,8 @@ def frequencies(fit: "RegressionFit") -> pd.DataFrame:
         expected = device.side_by_side(lambda count: _probability(fit, every, count) @ sample.weights, edges[:-1])
     else:
         edges = np.unique(np.append(np.arange(12), np.linspace(11, top + 1, _BINS).round()))
-        streams = replicate_streams(0, min(REPLICATES, 1 + 10**6 // len(sample.y)))
-        counted = device.side_by_side(lambda rng: _histogram(_outcomes(fit, sample, rng), edges, sample), streams)
-        expected = np.mean(counted, axis=0)
+        counted, replicates = partial(_histogram, edges=edges, sample=sample), 1 + 10**6 // len(sample.y)
+        expected = _replicated(sample, plausible_parameters(fit), 0, counted, min(REPLICATES, replicates)).mean(axis=0)
     counts = {"count": edges[:-1].astype(int), "last": edges[1:].astype(int) - 1}
     return pd.DataFrame(counts | {"observed": _histogram(sample.y, edges, sample), "expected": expected})
 
@@ -88,16 +91,9 @@ def predictive(fit: "RegressionFit", seed: int, prior: bool) -> pd.DataFrame:
         found = {"share of zeros": (y == 0).mean(), "residual variance": ((y - mean) ** 2).mean()}
         return found | ({"share at the ceiling": (y == sample.covariates.trials).mean()} if fit.model.trials else {})
 
-    def replicate(rng: np.random.Generator) -> list[float]:
-        parameters = (
-            fit.bayes.prior_draws[rng.integers(len(fit.bayes.prior_draws))]
-            if fit.bayes and prior
-            else some_parameters(fit, rng)
-        )
-        return list(statistics(draw_outcomes(fit.terms, sample.covariates, sample.groups, parameters, rng)).values())
-
-    observed = pd.Series(statistics(sample.y))
-    simulated = np.array(device.side_by_side(replicate, replicate_streams(seed, REPLICATES)))
+    observed, parameters = pd.Series(statistics(sample.y)), plausible_parameters(fit)
+    parameters = fit.bayes.prior_draws if fit.bayes and prior else parameters
+    simulated = _replicated(sample, parameters, seed, lambda y: list(statistics(y).values()))
     tail = np.minimum((simulated <= observed.to_numpy()).sum(axis=0), (simulated >= observed.to_numpy()).sum(axis=0))
     lower, middle, upper = np.quantile(simulated, [0.025, 0.5, 0.975], axis=0)
     columns = {"statistic": observed.index, "observed": observed.to_numpy(), "simulated": middle}

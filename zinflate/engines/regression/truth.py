@@ -16,7 +16,7 @@ from zinflate.engines.regression.quantities import infer_all, quantities, values
 from zinflate.engines.regression.replicates import Refit, refit_all
 from zinflate.engines.regression.result import RegressionFit
 from zinflate.engines.regression.sample import Sample, select
-from zinflate.engines.regression.simulation import Order, draw_all
+from zinflate.engines.regression.simulation import Source, draw_all
 from zinflate.engines.regression.terms import Terms, group_codes
 from zinflate.engines.truth import Reading, Trial, Truth
 from zinflate.errors import InputError, check_arguments, check_choice, suggestion
@@ -109,8 +109,8 @@ class RegressionTruth(Truth):
         terms, orders = self.terms, []
         for rows, rng in zip(Rows.of_each(designs), streams, strict=True):
             groups = [group_codes(rows, grouping.columns)[0] for grouping in terms.groupings]
-            orders.append(Order(checked_covariates(terms, rows), groups, rng))
-        outcomes = draw_all(terms, self.parameters, orders)
+            orders.append((Source.at(terms, self.parameters, checked_covariates(terms, rows), groups), rng))
+        outcomes = draw_all(terms, orders)
         return [design.assign(**{terms.model.outcome: y}) for design, y in zip(designs, outcomes, strict=True)]
 
     def check(self, candidate: Mapping[str, Any], effect: str | None) -> None:
