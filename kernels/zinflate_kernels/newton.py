@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
@@ -38,11 +39,23 @@ class Maximum(NamedTuple):
     memory: Any
 
 
-class _Search(NamedTuple):
+class Progress(NamedTuple):
+    """A climb under way. It next wants the expansion at `best.position + step`."""
+
     best: Maximum
     step: Array
     promised: Array
     radius: Array
+
+    @classmethod
+    def at(cls, start: Any, memory: Any) -> "Progress":
+        size = start.size
+        nothing = Expansion._make((np.float64(-np.inf), np.zeros(size), np.zeros((size, size))))
+        untried = Maximum._make((start, nothing, np.int64(Status.OUT_OF_STEPS), np.int64(0), memory))
+        return cls._make((untried, np.zeros(size), np.float64(1), np.float64(_FIRST_RADIUS)))
+
+    def unfinished(self, max_evaluations: Array | int) -> Array:
+        return (self.best.status == Status.OUT_OF_STEPS) & (self.best.evaluations < max_evaluations)
 
 
 def maximise(
@@ -60,34 +73,33 @@ def maximise(
     of 1 is large but not absurd.
     """
 
-    def unfinished(search: _Search) -> Array:
-        return (search.best.status == Status.OUT_OF_STEPS) & (search.best.evaluations < max_evaluations)
+    def turn(progress: Progress) -> Progress:
+        found, remembered = expand(progress.best.position + progress.step, progress.best.memory)
+        return advance(progress, (found, remembered, free, tolerance))
 
-    def advance(search: _Search) -> _Search:
-        best, step, promised, radius = search
-        found, remembered = expand(best.position + step, best.memory)
-        first = best.evaluations == 0
-        finite = jnp.isfinite(found.value + found.hessian.sum() + found.gradient.sum())
-        quality = _gain(best.expansion, found, step, promised) / promised
-        accepted = first | (finite & (quality > 0.01))
-        position, expansion, remembered = jax.tree.map(
-            lambda new, old: jnp.where(accepted, new, old),
-            (best.position + step, found, remembered),
-            (best.position, best.expansion, best.memory),
-        )
-        factor = jnp.where(accepted & (quality > 0.2), jnp.where(quality > 0.7, 3.0, 1.0), 0.3)
-        length = factor * jnp.linalg.norm(step)
-        radius = jnp.where(first, radius, jnp.where(factor < 1, length, jnp.maximum(radius, length)))
-        step, promised, interior = _trust_step(expansion, free, radius)
-        status = jnp.where(radius < _SMALLEST_RADIUS, Status.STALLED, Status.OUT_OF_STEPS)
-        status = jnp.where(interior & (promised < tolerance), Status.CONVERGED, status)
-        status = jnp.where(first & ~finite, Status.NOT_FINITE, status).astype(int)
-        return _Search(Maximum(position, expansion, status, best.evaluations + 1, remembered), step, promised, radius)
+    return lax.while_loop(lambda progress: progress.unfinished(max_evaluations), turn, Progress.at(start, memory)).best
 
-    size, zero = start.size, jnp.zeros((), start.dtype)
-    nothing = Expansion(zero - jnp.inf, jnp.zeros(size), jnp.zeros((size, size)))
-    untried = Maximum(start, nothing, jnp.asarray(int(Status.OUT_OF_STEPS), int), jnp.zeros((), int), memory)
-    return lax.while_loop(unfinished, advance, _Search(untried, jnp.zeros(size), zero + 1, zero + _FIRST_RADIUS)).best
+
+def advance(progress: Progress, news: tuple[Expansion, Any, Array, Array | float]) -> Progress:
+    """One turn of `maximise`. `news` is the expansion that was wanted, its memory, `free` and `tolerance`."""
+    (best, step, promised, radius), (found, remembered, free, tolerance) = progress, news
+    first = best.evaluations == 0
+    finite = jnp.isfinite(found.value + found.hessian.sum() + found.gradient.sum())
+    quality = _gain(best.expansion, found, step, promised) / promised
+    accepted = first | (finite & (quality > 0.01))
+    position, expansion, remembered = jax.tree.map(
+        lambda new, old: jnp.where(accepted, new, old),
+        (best.position + step, found, remembered),
+        (best.position, best.expansion, best.memory),
+    )
+    factor = jnp.where(accepted & (quality > 0.2), jnp.where(quality > 0.7, 3.0, 1.0), 0.3)
+    length = factor * jnp.linalg.norm(step)
+    radius = jnp.where(first, radius, jnp.where(factor < 1, length, jnp.maximum(radius, length)))
+    step, promised, interior = _trust_step(expansion, free, radius)
+    status = jnp.where(radius < _SMALLEST_RADIUS, Status.STALLED, Status.OUT_OF_STEPS)
+    status = jnp.where(interior & (promised < tolerance), Status.CONVERGED, status)
+    status = jnp.where(first & ~finite, Status.NOT_FINITE, status).astype(int)
+    return Progress(Maximum(position, expansion, status, best.evaluations + 1, remembered), step, promised, radius)
 
 
 def _gain(old: Expansion, new: Expansion, step: Array, promised: Array) -> Array:

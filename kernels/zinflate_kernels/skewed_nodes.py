@@ -3,6 +3,9 @@
 Someone who never uses has a normal tail on one side of their effect and a cliff on the other. Nodes
 x placed at `shift + scale * (x + skew * bend(x))`, where the slope of `bend` runs smoothly from -1 to 1,
 integrate that as well with 6 nodes as the usual rule does with 30.
+
+What error is left depends on where the cliff falls between two nodes, and it adds up over people who are alike.
+So the subjects' nodes are staggered evenly over one gap, and their errors cancel.
 """
 
 from typing import NamedTuple
@@ -18,6 +21,10 @@ _WIDTH = 2.5
 _SKEW_PER_SKEWNESS = 0.925
 _MOST_SKEW = 0.8
 _STRETCH = 2.5
+# With fewer nodes, moving them off centre loses more than it gains.
+_LEAST_STAGGERED = 9
+# A lattice of 32 points, on which no two axes move together.
+LATTICE, _LATTICE_STEPS = 32, (13, 7, 21, 3)
 
 
 class Shape(NamedTuple):
@@ -25,9 +32,10 @@ class Shape(NamedTuple):
     scale: Array
     skew: Array
 
-    def place(self, x: Array, bend: Array, slope: Array) -> tuple[Array, Array]:
-        """The bent nodes and the Jacobian there."""
-        return self.shift + self.scale * (x + self.skew * bend), self.scale * (1 + self.skew * slope)
+    def place(self, axis: int, x: Array, bend: Array, slope: Array, gap: Array) -> tuple[Array, Array]:
+        """The bent nodes and the Jacobian there. Subjects lie along the shape's fields."""
+        stagger = (np.arange(self.shift.size) * _LATTICE_STEPS[axis] + 0.5) / LATTICE % 1 - 0.5
+        return self.shift + self.scale * (x + stagger * gap + self.skew * bend), self.scale * (1 + self.skew * slope)
 
 
 def _even_rule(count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -40,7 +48,7 @@ def _even_rule(count: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def bent_rule(count: int, even: bool = False) -> np.ndarray:
-    """Rows: nodes, `bend` (with mean 0) and its slope there, and log weights without the normal density."""
+    """Rows: nodes, `bend` (with mean 0), its slope, the gap to stagger over, and log weights without the density."""
     if even:
         x, log_weights = _even_rule(count)
     else:
@@ -48,7 +56,7 @@ def bent_rule(count: int, even: bool = False) -> np.ndarray:
         log_weights = np.log(weights) + x * x / 2
     slope = erf(x / _WIDTH)
     bend = x * slope + (_WIDTH * np.exp(-((x / _WIDTH) ** 2)) - np.sqrt(_WIDTH**2 + 2)) / np.sqrt(np.pi)
-    return np.array([x, bend, slope, log_weights])
+    return np.array([x, bend, slope, np.full(count, np.diff(x).min() * (count >= _LEAST_STAGGERED)), log_weights])
 
 
 def fitted_shape(moments: Array) -> Shape:

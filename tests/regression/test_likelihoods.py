@@ -10,10 +10,10 @@ from scipy.special import expit, logsumexp
 
 import zinflate as zi
 from zinflate.engines.regression import fitter
+from zinflate.engines.regression.climbs import FINE, Climb
 from zinflate.engines.regression.model import Model
 from zinflate.engines.regression.sample import select
 from zinflate.engines.regression.scaling import Scaling
-from zinflate.engines.regression.search import FINE, Climb
 
 WEEKLY = zi.read("example:weekly")
 

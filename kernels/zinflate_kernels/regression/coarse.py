@@ -68,14 +68,30 @@ class Tilt(NamedTuple):
         return Tilt(position, slope, self.left_out + update)
 
 
-def climb(layout: Layout, capacity: Capacity, data: Nested, task: Task) -> Maximum:
+class Job(NamedTuple):
+    """`scores` start the search for the coarse effects' mode. Unless `differenced`, the tilt is only the part that
+    comes from the coarse roots directly, which costs no evaluation and leads near the maximum."""
+
+    task: Task
+    scores: Array
+    differenced: Array
+
+
+class End(NamedTuple):
+    """The tilt's slope and the coarse scores where a climb ended."""
+
+    slope: Array
+    scores: Array
+    summit: Summit
+
+
+def climb(layout: Layout, capacity: Capacity, data: Nested, job: Job) -> Maximum:
     """A task that holds the coarse roots fixed is a rough one: it climbs to the joint mode, as a start.
 
-    A task of tolerance 0 only checks a finer rule, and leaves out the tilt, which no rule changes. The
-    result's `memory` is the tilt's slope and a `Summit`. Its Hessian owes nothing to the way that it came.
+    The result's `memory` is an `End`. Its Hessian owes nothing to the way that it came.
     """
+    task = job.task
     rough = ~task.free[layout.size :].any()
-    tilted = ~rough & (task.tolerance > 0)
     coarsest = ~task.rungs.any()
     size, fine, count = task.start.size, layout.size, len(data.roots)
     directions = jnp.flatnonzero(task.free, size=size)
@@ -129,22 +145,25 @@ def climb(layout: Layout, capacity: Capacity, data: Nested, task: Task) -> Maxim
         shift = mode_slopes(last.expansion.hessian) @ (position - last.position[:size])
         guess = last.position + jnp.where(jnp.isfinite(shift) & (jnp.abs(shift).max() < 1), shift, 0.0)
         state = last._replace(position=guess.at[:size].set(position)), jnp.zeros(size + 2)
-        base, heights = lax.fori_loop(0, jnp.where(tilted, 2 + task.free.sum() - coarsest, 1), visit, state)
+        base, heights = lax.fori_loop(0, jnp.where(job.differenced, 2 + task.free.sum() - coarsest, 1), visit, state)
         value, gradient, hessian = base.expansion
         slopes = mode_slopes(hessian)
-        bend = jax.hessian(half_log_determinant)(position[fine:], base.memory)
-        bend = jnp.pad(bend, ((fine, 0), (fine, 0)))
+        direct, linear = jax.linearize(
+            lambda entries: jax.grad(half_log_determinant)(entries, base.memory), position[fine:]
+        )
+        bend = jnp.pad(jax.vmap(linear)(jnp.eye(size - fine)), ((fine, 0), (fine, 0)))
         rises = heights[1 + task.free.cumsum()] - heights[1 - coarsest]
         # The last term takes the known part of the bias out of the forward differences.
         slope = rises / _DIFFERENCE - _DIFFERENCE / 2 * jnp.diag(bend)
-        tilt = tilt.moved(position, jnp.where(task.free & tilted, slope, 0.0), bend * task.free * task.free[:, None])
+        slope = jnp.where(job.differenced, slope, jnp.pad(direct, (fine, 0)))
+        tilt = tilt.moved(position, jnp.where(task.free, slope, 0.0), bend * task.free * task.free[:, None])
         gradient = jnp.where(task.free & ~rough, gradient @ slopes - tilt.slope, 0.0)
         hessian = slopes.T @ hessian @ slopes - bend - tilt.left_out
         return Expansion(value - jnp.where(rough, 0.0, heights[0]), gradient, hessian), (base, tilt)
 
     blank, flat = (Expansion(jnp.zeros(()), jnp.zeros(n + count), -jnp.eye(n + count)) for n in (size, fine))
     summit = Summit(flat.gradient, flat, stage.no_subjects(layout, capacity, data.tables, fine + count))
-    first = Maximum(jnp.pad(task.start, (0, count)), blank, jnp.zeros((), int), jnp.zeros((), int), summit)
+    first = Maximum(jnp.concatenate([task.start, job.scores]), blank, jnp.zeros((), int), jnp.zeros((), int), summit)
     level = Tilt(task.start, jnp.zeros(size), jnp.zeros((size, size)))
     found = stage.solve(
         task._replace(max_evaluations=jnp.where(rough, 1, task.max_evaluations)), expand, (first, level)
@@ -154,7 +173,7 @@ def climb(layout: Layout, capacity: Capacity, data: Nested, task: Task) -> Maxim
         position=jnp.where(rough, joint_mode.position[:size], found.position),
         expansion=found.expansion._replace(hessian=found.expansion.hessian + tilt.left_out),
         status=jnp.where(rough, joint_mode.status, found.status),
-        memory=(tilt.slope, joint_mode.memory),
+        memory=End(tilt.slope, joint_mode.position[size:], joint_mode.memory),
     )
 
 

@@ -3,56 +3,84 @@
 Gradient and Hessian come from the same nodes, by the identities of Fisher and Louis.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import block_diag
 
-from zinflate_kernels.loops import sum_over_range, sum_over_slices
+from zinflate_kernels.loops import sum_over_slices
 from zinflate_kernels.newton import Expansion
 from zinflate_kernels.regression import tiles
-from zinflate_kernels.regression.layout import Layout, Segment, Tables, row_loglik, weighted_cross_products
+from zinflate_kernels.regression.layout import (
+    TRIALS,
+    WEIGHT,
+    Layout,
+    Segment,
+    Tables,
+    Y,
+    row_loglik,
+    weighted_cross_products,
+)
 from zinflate_kernels.regression.modes import Curvature, Mode, find_mode, leading_modes
+from zinflate_kernels.regression.rules import Rule
 from zinflate_kernels.skewed_nodes import Shape, fitted_shape
 from zinflate_kernels.small_matrices import lower_times, transposed_times
-from zinflate_kernels.special import log, shares
+from zinflate_kernels.special import log
 from zinflate_kernels.taylor import value_of
+
+_LEAST_SCATTERED_CHANCE = 0.01
 
 
 class Integral(NamedTuple):
-    """Each subject's log-likelihood (lanes,), and the weights (tiles, outer, inner, lanes) behind it.
+    """Each subject's log-likelihood (lanes,), and the weights (tiles, outer, inner, lanes) of `rule` behind it.
 
-    Each of `modes` has a rule of its own, with a shape along the second axis of `shapes`. `centres` are
-    where each start's search ended.
+    `centres` are where each start's search ended. `totals` (grids, lanes) are the sums of each grid's weights.
     """
 
     loglik: Array
     centres: Array
-    modes: tuple[Mode, ...]
-    shapes: Shape
+    rule: Rule
     weights: Array
-    total: Array
-
-
-class Nodes(NamedTuple):
-    """One tile of the rule around mode number `owner`: its nodes in units of that mode's spread and as
-    standard scores, and the log and the factor that weight the integrand there."""
-
-    owner: Array
-    x: Sequence[Array]
-    z: list[Array]
-    log_weight: Array
-    factor: Array
+    totals: Array
 
 
 def _sum_depth(values: Array) -> Array:
     # Unrolled, the sum fuses with what produces it.
     return sum((values[..., row, :] for row in range(1, values.shape[-2])), values[..., 0, :])
+
+
+def _summed_to(values: Array, shape: tuple[int, ...]) -> Array:
+    """`values` (..., outer, inner, lanes), summed along those node axes where `shape` has one node."""
+    return values.sum([axis for axis in (-3, -2) if shape[axis] == 1], keepdims=True)
+
+
+def _moments(weight: Array, node: Array) -> Array:
+    """Of orders 0 to 3, for each lane."""
+    marginal = _summed_to(weight, node.shape)
+    return jnp.stack([marginal * node**order for order in range(4)]).sum((1, 2))
+
+
+def _score_moments(scores: Sequence[Array], weight: Array) -> tuple[Array, Array]:
+    """Each lane's weighted sum of the segments' scores, and half of their outer products over all lanes.
+
+    A segment's scores vary along no more node axes than the next one's.
+    """
+    sums: list[Array] = []
+    columns: list[Array] = []
+    scores = [jnp.where(_summed_to(weight, score.shape) > 0, score, 0.0) for score in scores]
+    for index, score in enumerate(scores):
+        weighted = score * _summed_to(weight, score.shape)
+        sums.append(weighted.sum((1, 2)))
+        products = [
+            left.reshape(len(left), -1) @ _summed_to(weighted, left.shape).reshape(len(score), -1).T
+            for left in scores[: index + 1]
+        ]
+        below = jnp.zeros((sum(map(len, scores[index + 1 :])), len(score)))
+        columns.append(jnp.concatenate([*products[:-1], products[-1] / 2, below]))
+    return jnp.concatenate(sums), jnp.hstack(columns)
 
 
 @dataclass(frozen=True)
@@ -67,75 +95,71 @@ class Block:
     def integrate(self, guesses: Array, weights: Array) -> Integral:
         """`guesses` (effects, starts, lanes) start the search for the modes; `weights` is space to write in."""
         found, sweeps = find_mode(self._curvature, guesses), 2 + (self.rungs.max() > 2)
-        modes = leading_modes(found)
+        modes, bounds = leading_modes(found), self.tables.bounds[-1]
+        scattered, has_rows = self._scattered(modes[0]), bounds[self.index + 1] > bounds[self.index]
+
+        def rule_of(turn: Array, shapes: Shape) -> Rule:
+            last = turn == sweeps - 1
+            rungs = jnp.where(last, self.rungs, jnp.minimum(self.rungs, 2 * turn))
+            return Rule(modes, shapes, tiles.grids(self.layout, rungs, has_rows), rungs, scattered, last)
 
         def sweep(turn: Array, state: tuple[Shape, Shape, Array, Array]) -> tuple[Shape, Shape, Array, Array]:
-            _, shapes, weights, _ = state
-            rungs = jnp.where(turn == sweeps - 1, self.rungs, jnp.minimum(self.rungs, 2 * turn))
+            _, shapes, weights, totals = state
+            rule = rule_of(turn, shapes)
 
             def add_tile(index: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
-                nodes = self._nodes(modes, shapes, rungs, index)
+                nodes = rule.nodes(self.layout, index)
                 joint = self._joint(nodes.z) + nodes.log_weight - modes[0].height
                 # Far nodes can overflow, and there the integrand is nothing.
                 weight = jnp.where(joint < jnp.inf, jnp.exp(joint) * nodes.factor, 0.0)
-                powers = jnp.stack([jnp.broadcast_to(node, weight.shape) for node in nodes.x])
-                moments = jnp.stack([weight * powers**order for order in range(4)]).sum((2, 3))
-                owned = jnp.arange(len(modes))[:, None] == nodes.owner
-                return sums[0].at[index].set(weight), sums[1] + owned * moments[:, :, None]
+                moments = jnp.stack([_moments(weight, node) for node in nodes.x], axis=1)
+                return sums[0].at[index].set(weight), sums[1].at[:, nodes.grid, :, nodes.owner].add(moments)
 
-            sums = weights, jnp.zeros((4, *shapes.shift.shape))
-            weights, moments = lax.fori_loop(0, self._tile_count(modes, rungs), add_tile, sums)
-            return shapes, fitted_shape(moments), weights, moments[0, 0].sum(0)
+            sums = weights, jnp.zeros((4, len(totals), *shapes.shift.shape))
+            weights, moments = lax.fori_loop(0, rule.tile_count(self.layout), add_tile, sums)
+            signs = rule.grids.signs[:, None]
+            totals = jnp.where(signs == 0, 1.0, moments[0, :, 0].sum(1))
+            return shapes, fitted_shape((moments * (signs / totals)[:, None, None]).sum(1)), weights, totals
 
         # A sweep of a coarse rule finds the shape for the next. Hard integrands get one more.
         level = jnp.zeros((len(guesses), len(modes), guesses.shape[-1]))
-        plain = Shape(level, level + 1, level)
-        shapes, _, weights, total = lax.fori_loop(0, sweeps, sweep, (plain, plain, weights, modes[0].height))
-        return Integral(modes[0].height + log(total), found.centre, modes, shapes, weights, total)
+        plain, totals = Shape(level, level + 1, level), jnp.ones((tiles.grid_count(self.layout), level.shape[-1]))
+        shapes, _, weights, totals = lax.fori_loop(0, sweeps, sweep, (plain, plain, weights, totals))
+        rule = rule_of(sweeps - 1, shapes)
+        loglik = modes[0].height + (rule.grids.signs[:, None] * log(totals)).sum(0)
+        return Integral(loglik, found.centre, rule, weights, totals)
 
     def expand(self, integral: Integral) -> tuple[Expansion, Array]:
         """The block's expansion, with half of its Hessian, and the summed outer products of its scores."""
-        size, lanes = self.layout.size, integral.total.size
+        size, rule, signs = self.layout.size, integral.rule, integral.rule.grids.signs
 
-        def tile_terms(index: Array) -> tuple[Array, Array]:
-            z = self._nodes(integral.modes, integral.shapes, self.rungs, index).z
-            weight = integral.weights[index] / integral.total
-            scores, curvatures = zip(*(self._complete(s, z, weight) for s in self.layout.segments), strict=True)
-            stacked = jnp.concatenate([jnp.broadcast_to(s, (len(s), *weight.shape)) for s in scores])
-            stacked = jnp.where(weight > 0, stacked, 0.0)
-            weighted = stacked * weight
-            outer = weighted.reshape(size, -1) @ stacked.reshape(size, -1).T
-            return weighted.sum((1, 2)), block_diag(*curvatures) + outer / 2
+        def add_tile(index: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
+            nodes = rule.nodes(self.layout, index)
+            weight = integral.weights[index] / integral.totals[nodes.grid]
+            # Derivatives can overflow at far nodes that count for nothing.
+            weight = jnp.where(weight > 1e-18, weight, 0.0)
+            scores, curvatures = zip(*(self._complete(s, nodes.z, weight) for s in self.layout.segments), strict=True)
+            score, squares = _score_moments(scores, weight)
+            return sums[0].at[nodes.grid].add(score), sums[1] + signs[nodes.grid] * (block_diag(*curvatures) + squares)
 
-        score, hessian = sum_over_range(
-            0,
-            self._tile_count(integral.modes, self.rungs),
-            tile_terms,
-            (jnp.zeros((size, lanes)), jnp.zeros((size, size))),
-        )
-        products = score @ score.T
-        return Expansion(integral.loglik.sum(), score.sum(1), hessian - products / 2), products
+        zeros = jnp.zeros((len(signs), size, integral.loglik.size)), jnp.zeros((size, size))
+        scores, hessian = lax.fori_loop(0, rule.tile_count(self.layout), add_tile, zeros)
+        signed = signs[:, None, None] * scores
+        score = signed.sum(0)
+        hessian -= sum(one @ other.T for one, other in zip(signed, scores, strict=True)) / 2
+        return Expansion(integral.loglik.sum(), score.sum(1), hessian), score @ score.T
 
-    def _tile_count(self, modes: tuple[Mode, ...], rungs: Array) -> Array:
-        rules = 1 + sum((mode.height > -jnp.inf).any() for mode in modes[1:])
-        return rules * tiles.tile_count(self.layout, tiles.node_counts(rungs))
+    def _scattered(self, mode: Mode) -> Array | None:
+        """Which subjects get scattered nodes: those with no counted row, unless that is a rare thing to be."""
+        if not tiles.scatters(self.layout):
+            return None
 
-    def _nodes(self, modes: tuple[Mode, ...], shapes: Shape, rungs: Array, index: Array) -> Nodes:
-        owner, index = jnp.divmod(index, self._tile_count(modes[:1], rungs))
-        mode = jax.tree.map(lambda first, last: jnp.where(owner == 0, first, last), modes[0], modes[-1])
-        axes = map(
-            Shape._make,
-            zip(*(jnp.where(owner == 0, field[:, 0], field[:, -1]) for field in shapes), strict=True),
-        )
-        rules = tiles.tile(self.layout, rungs, index)
-        x, jacobians = zip(*(axis.place(*rule[:3]) for axis, rule in zip(axes, rules, strict=True)), strict=True)
-        z = [mode.centre[j] + offset for j, offset in enumerate(lower_times(mode.spread, x))]
-        factor = math.prod(jacobians) * mode.volume
-        if len(modes) > 1:
-            # Two modes divide the integrand between them as their normal approximations do.
-            first, second = (each.height - each.distance(z) / 2 for each in modes)
-            factor *= jnp.where(owner == 0, *shares(first - second))
-        return Nodes(owner, x, z, jnp.asarray(sum(rule[3] for rule in rules)), factor)
+        def counted(strip: Array) -> Array:
+            return _sum_depth(self.layout.distribution.is_counted(strip[Y], strip[TRIALS]) * strip[WEIGHT])
+
+        never = self._over_strips(self.layout.segments[0], counted, jnp.zeros_like(mode.height)) == 0
+        likely = jnp.exp(mode.height) * mode.volume > _LEAST_SCATTERED_CHANCE
+        return never & likely & (tiles.scattered_count(self.layout, self.rungs) > 0)
 
     def _joint(self, z: Sequence[Array]) -> Array:
         """The log integrand at nodes."""
@@ -155,7 +179,7 @@ class Block:
     def _over_strips(self, segment: Segment, term: Callable[[Array], Any], zeros: Any) -> Any:
         which = self.layout.segments.index(segment)
         rows, bounds = self.tables.rows[which], self.tables.bounds[which]
-        return sum_over_slices(rows, bounds[self.index], bounds[self.index + 1], term, zeros)
+        return sum_over_slices(rows, bounds[self.index], bounds[self.index + 1] - bounds[self.index], term, zeros)
 
     def _curvature(self, z: Array) -> Curvature:
         """The log integrand at points (effects, starts, lanes), with its derivatives by z."""
@@ -196,7 +220,7 @@ class Block:
     def _complete(self, segment: Segment, z: Sequence[Array], weight: Array) -> tuple[Array, Array]:
         """A segment's scores at each node, and half of its Hessian averaged over the nodes."""
         shape, slots, effects = self._shape(segment, z), segment.slots, lower_times(self.root, z)
-        weight = weight.sum([axis for axis in (0, 1) if shape[axis] == 1], keepdims=True)
+        weight = _summed_to(weight, shape)
         factor = [1.0 if slot.score is None else z[slot.score] for slot in slots]
         pairs = [(a, b) for a in range(len(slots)) for b in range(a, len(slots))]
         joined = {

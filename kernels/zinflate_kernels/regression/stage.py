@@ -24,17 +24,20 @@ class Task(NamedTuple):
     """Data sets lie one after another in the tables, so a run of blocks is a data set or a sample of one.
 
     The objective loses half of `(x - anchor) @ pull @ (x - anchor)`: a normal prior, or a soft constraint.
+    The run takes every `stride`th block. `modes` may say where the search for its subjects' modes starts.
     """
 
     start: Array
     free: Array
     first_block: Array
     block_count: Array
+    stride: Array
     rungs: Array
     tolerance: Array
     max_evaluations: Array
     pull: Array
     anchor: Array
+    modes: Array | None = None
 
 
 class Capacity(NamedTuple):
@@ -53,11 +56,14 @@ class Subjects(NamedTuple):
     modes: Array
 
 
-def no_subjects(layout: Layout, capacity: Capacity, tables: Tables, size: int) -> Subjects:
-    blocks, lanes = capacity.blocks, tables.rows[0].shape[-1]
+def first_modes(layout: Layout, capacity: Capacity, tables: Tables, xp: Any) -> Array:
     guesses = first_guesses(len(layout.effects), layout.mixture)
-    modes = jnp.broadcast_to(guesses, (blocks, *guesses.shape[:2], lanes))
-    return Subjects(jnp.zeros((size, size)), jnp.zeros((blocks, lanes)), modes)
+    return xp.broadcast_to(guesses, (capacity.blocks, *guesses.shape[:2], tables.rows[0].shape[-1]))
+
+
+def no_subjects(layout: Layout, capacity: Capacity, tables: Tables, size: int, modes: Array | None = None) -> Subjects:
+    modes = first_modes(layout, capacity, tables, jnp) if modes is None else modes
+    return Subjects(jnp.zeros((size, size)), jnp.zeros((len(modes), modes.shape[-1])), modes)
 
 
 def expand(
@@ -79,7 +85,7 @@ def expand(
     def add_block(index: Array, state: Any) -> Any:
         totals, loglik, modes, weights = state
         own = position if places is None else position[places[index]]
-        block = Block(layout, tables, task.first_block + index, own, layout.root(own), task.rungs)
+        block = Block(layout, tables, task.first_block + index * task.stride, own, layout.root(own), task.rungs)
         integral = block.integrate(modes[index], weights)
         add = operator.add if places is None else partial(_add_at, places[index])
         loglik, modes = loglik.at[index].set(integral.loglik), modes.at[index].set(integral.centres)
@@ -91,11 +97,10 @@ def expand(
             0, task.block_count, add_block, (nothing, loglik, modes, weights)
         )
     else:
-        rows, stop = (
-            partial(independent.expand_block, layout, position, task.tolerance < _ROUGH),
-            task.first_block + task.block_count,
+        rows = partial(independent.expand_block, layout, position, task.tolerance < _ROUGH)
+        total, products = sum_over_slices(
+            tables.rows[0], task.first_block, task.block_count, rows, nothing, task.stride
         )
-        total, products = sum_over_slices(tables.rows[0], task.first_block, stop, rows, nothing)
     return total._replace(hessian=total.hessian + total.hessian.T), Subjects(products, loglik, modes)
 
 
@@ -114,7 +119,7 @@ def solve(task: Task, likelihood: Callable[[Array, Any], tuple[Expansion, Any]],
 
 def climb(layout: Layout, capacity: Capacity, tables: Tables, task: Task) -> Maximum:
     """The result's `memory` is a `Subjects`."""
-    subjects = no_subjects(layout, capacity, tables, layout.size)
+    subjects = no_subjects(layout, capacity, tables, layout.size, task.modes)
     return solve(task, partial(expand, layout, capacity, tables, task), subjects)
 
 
@@ -141,7 +146,7 @@ def unit_logliks(layout: Layout, capacity: Capacity, data: tuple[Tables, Task, A
     """
     tables, task, modes = data
     if layout.effects:
-        subjects = no_subjects(layout, capacity, tables, layout.size)._replace(modes=modes)
+        subjects = no_subjects(layout, capacity, tables, layout.size, modes)
         return expand(layout, capacity, tables, task, position, subjects)[1].loglik
     (segment,), strips = layout.segments, tables.rows[0][: capacity.blocks]
     return jax.vmap(lambda strip: row_loglik(segment, strip, layout.predictors(segment, strip, position, ()))[0])(

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from zinflate import device
+from zinflate.engines.regression.climbs import Optimum, Pull, Stages
 from zinflate.engines.regression.likelihoods.base import Likelihood
 from zinflate.engines.regression.likelihoods.blocks import MOST_EFFECTS, Blocks, ShardedBlocks
 from zinflate.engines.regression.likelihoods.laplace import Laplace
 from zinflate.engines.regression.likelihoods.nested import Nested, Seating
 from zinflate.engines.regression.sample import Sample
 from zinflate.engines.regression.scaling import Scaling
-from zinflate.engines.regression.search import Optimum, Pull, Search, Stages
+from zinflate.engines.regression.search import Search
 from zinflate.engines.regression.starts import Starts
 from zinflate.errors import InputError
 
@@ -69,7 +70,7 @@ def search(
     """The highest maximum of each member."""
     jobs = []
     for member, (sample, scaling) in enumerate(members):
-        rules = likelihood.level_count(member), likelihood.axes, likelihood.allows
+        rules = likelihood.level_count(member), likelihood.least_rungs, likelihood.allows
         jobs.append((member, Search(scaling, Starts(sample, scaling, seed), *rules).run()))
     optima = run_stages(likelihood, jobs, pull)
     if pull:

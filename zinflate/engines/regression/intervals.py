@@ -7,19 +7,18 @@ import numpy as np
 import pandas as pd
 
 from zinflate.engines.regression import fitter
+from zinflate.engines.regression.climbs import FINE, Climb, Peak, Pull, Stages
 from zinflate.engines.regression.estimates import Link
 from zinflate.engines.regression.prediction import require_converged
 from zinflate.engines.regression.quantities import LINKS, infer_all, quantities, values_of
 from zinflate.engines.regression.replicates import independent_units, refit_all, resample
 from zinflate.engines.regression.scaling import Scaling
-from zinflate.engines.regression.search import FINE, Climb, Peak, Pull, Stages
 from zinflate.engines.regression.simulation import replicate_streams, simulated_sample
 from zinflate.engines.regression.terms import Terms
 from zinflate.errors import InputError, check_choice, check_whole
 from zinflate.levels import Z_95
 from zinflate.progress import progress
 from zinflate_kernels.newton import Status
-from zinflate_kernels.regression.tiles import LADDER
 
 if TYPE_CHECKING:
     from zinflate.engines.regression.result import RegressionFit
@@ -75,7 +74,7 @@ def _bootstrap(fit: "RegressionFit", method: str, replicates: int, seed: int) ->
 def _profile(fit: "RegressionFit") -> dict[str, np.ndarray]:
     scaling, wald = Scaling.of(fit.sample), infer_all(fit.terms, fit.estimates)
     likelihood = fitter.likelihood_of(fit.sample, scaling)
-    rungs = tuple(map(LADDER.index, fit.integration.nodes if fit.integration else ()))
+    rungs = likelihood.rungs_for(fit.integration.nodes if fit.integration else ())
     (top,) = likelihood.climb([(0, Climb(scaling.position_of(fit.estimates.values), rungs, FINE))])
     links = [LINKS[quantity.kind] for quantity in quantities(fit.terms)]
     wanted = np.flatnonzero(wald.se > 0).tolist()

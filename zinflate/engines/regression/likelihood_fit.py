@@ -9,10 +9,11 @@ from zinflate import device
 from zinflate.data.columns import find
 from zinflate.engines.regression import fitter
 from zinflate.engines.regression.averaging import average
+from zinflate.engines.regression.climbs import Optimum
+from zinflate.engines.regression.likelihoods.packing import layout_of
 from zinflate.engines.regression.result import Integration, RegressionFit
 from zinflate.engines.regression.sample import Sample, model_readers
 from zinflate.engines.regression.scaling import Scaling
-from zinflate.engines.regression.search import Optimum
 from zinflate.engines.regression.verdict import judge
 from zinflate.formula.expressions import expression
 from zinflate_kernels.regression import tiles
@@ -34,7 +35,7 @@ def fit_sample(sample: Sample, seed: int) -> RegressionFit:
         flags=verdict.flags,
         loglik=peak.value + float(sample.constants.sum()),
         marginal=marginal(sample, verdict.estimates.values),
-        integration=integration_of(sample, optimum),
+        integration=integration_of(sample, scaling, optimum),
         starts=optimum.starts,
         rivals=optimum.rivals,
         subject_loglik=subject_loglik,
@@ -73,8 +74,8 @@ def marginal(sample: Sample, parameters: np.ndarray) -> dict[str, float]:
     return dict(zip(names, (totals / sample.n_obs).tolist(), strict=True))
 
 
-def integration_of(sample: Sample, optimum: Optimum) -> Integration | None:
+def integration_of(sample: Sample, scaling: Scaling, optimum: Optimum) -> Integration | None:
     if not optimum.peak.rungs:
         return Integration("laplace") if sample.groups else None
-    nodes = tuple(tiles.LADDER[rung] for rung in optimum.peak.rungs)
+    nodes = tiles.node_counts(layout_of(sample, [scaling]), optimum.peak.rungs)
     return Integration("quadrature", nodes, optimum.loglik_error, optimum.shift)

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from zinflate.engines.regression.climbs import Accuracy, Optimum
 from zinflate.engines.regression.estimates import Estimates
 from zinflate.engines.regression.quantities import quantities, values_of
 from zinflate.engines.regression.sample import Sample
 from zinflate.engines.regression.scaling import Scaling
-from zinflate.engines.regression.search import Optimum
 from zinflate_kernels.newton import Status
 
 # A predictor this far out on every row has reached its limit.
@@ -31,7 +31,7 @@ class Verdict:
 
 
 def judge(sample: Sample, scaling: Scaling, optimum: Optimum) -> Verdict:
-    peak, failure = optimum.peak, _failure(optimum)
+    peak, failure = optimum.peak, _failure(sample, scaling, optimum)
     curvatures, vectors = peak.axes
     flat = peak.flat(scaling) | bool(failure)
     sds = 1 / np.sqrt(np.where(flat, np.inf, curvatures))
@@ -52,16 +52,25 @@ def judge(sample: Sample, scaling: Scaling, optimum: Optimum) -> Verdict:
     flags = {} if failure else _limits(sample, scaling, estimates, position, vectors[:, flat])
     if singular and not failure:
         flags["boundary_variance"] = _variance_message(sample, estimates)
+    if optimum.accuracy == Accuracy.ROUGH and not failure:
+        flags["rough_quadrature"] = (
+            f"With the most nodes allowed, the log-likelihood is known to about {optimum.loglik_error:.2f} and the "
+            f"estimates to {optimum.shift:.2f} standard errors. Fewer random effects would be integrated better."
+        )
     return Verdict(estimates, failure, flags | data_flags(sample, scaling))
 
 
-def _failure(optimum: Optimum) -> str:
+def _failure(sample: Sample, scaling: Scaling, optimum: Optimum) -> str:
     if optimum.peak.status != Status.CONVERGED:
-        return f"{_FAILURES[optimum.peak.status]}. Try fewer terms or fewer random effects."
-    if not optimum.accurate:
+        positive = int(sample.weights[sample.y > 0].sum())
+        cause = f" Only {positive} rows are above 0, for {scaling.size} parameters." * (positive < 2 * scaling.size)
+        other = "integration auto, " * (sample.terms.model.integration == "laplace")
+        return f"{_FAILURES[optimum.peak.status]}.{cause} Try {other}fewer terms or fewer random effects."
+    if optimum.accuracy == Accuracy.POOR:
         return (
             "The quadrature did not reach its accuracy with the most nodes allowed. That happens when a random "
-            "effect's SD grows without limit, as when nearly every subject is all zeros or never zero."
+            "effect's SD grows without limit, as when nearly every subject is all zeros or never zero, and with "
+            "random slopes in an inflated model's zero part. Give the zero part fewer random effects, or use a hurdle."
         )
     return ""
 

@@ -63,7 +63,7 @@ def integration_sentence(fit: "RegressionFit") -> str:
         return "The random effects were integrated out by Laplace's approximation, whose error is unknown."
     rest = f"; those of {', '.join(g.name for g in others)} by Laplace's approximation" if others else ""
     return (
-        f"The effects of {finest.name} were integrated out by adaptive quadrature with "
+        f"The effects of {finest.name} were integrated out by adaptive quadrature with up to "
         f"{' x '.join(map(str, used.nodes))} nodes{rest}. More nodes changed the log-likelihood by "
         f"{used.loglik_error:.2g} and the estimates by at most {used.shift:.1g} standard errors."
     )

@@ -12,13 +12,13 @@ from zinflate.engines.regression.bayes import samplers
 from zinflate.engines.regression.bayes.mode import find_mode
 from zinflate.engines.regression.bayes.priors import Priors
 from zinflate.engines.regression.bayes.record import BayesRecord
+from zinflate.engines.regression.climbs import FINE, Climb
 from zinflate.engines.regression.estimates import Estimates
 from zinflate.engines.regression.likelihood_fit import integration_of, marginal, sample_fields
 from zinflate.engines.regression.quantities import quantities, values_of
 from zinflate.engines.regression.result import RegressionFit
 from zinflate.engines.regression.sample import Sample
 from zinflate.engines.regression.scaling import Scaling
-from zinflate.engines.regression.search import FINE, Climb
 from zinflate.engines.regression.verdict import data_flags
 from zinflate.errors import InputError
 from zinflate.sampling import Settings, loo, waic
@@ -75,7 +75,7 @@ def fit_posterior(
         flags=data_flags(sample, scaling),
         loglik=at_centre.value + float(sample.constants.sum()),
         marginal=marginal(sample, estimates.values),
-        integration=integration_of(sample, mode.optimum) if likelihood.axes else None,
+        integration=integration_of(sample, scaling, mode.optimum) if likelihood.axes else None,
         starts=mode.optimum.starts,
         rivals=mode.optimum.rivals,
         bayes=record,

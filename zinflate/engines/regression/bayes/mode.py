@@ -7,10 +7,10 @@ import numpy as np
 
 from zinflate import device
 from zinflate.engines.regression import fitter
+from zinflate.engines.regression.climbs import ROUGH, Climb, Optimum, Pull
 from zinflate.engines.regression.likelihoods.base import Likelihood
 from zinflate.engines.regression.sample import Sample
 from zinflate.engines.regression.scaling import Scaling
-from zinflate.engines.regression.search import ROUGH, Climb, Optimum, Pull
 from zinflate_kernels.regression import priors
 from zinflate_kernels.regression.priors import Prior
 
@@ -56,7 +56,9 @@ def find_mode(sample: Sample, scaling: Scaling, likelihood: Likelihood, prior: P
         position = peak.position
     curvatures, vectors = peak.axes
     root = jacobian @ vectors / np.sqrt(np.maximum(curvatures, 1e-3))
-    return Mode(optimum, _with_positive_diagonals(scaling, position), coordinates, root @ root.T)
+    # A checkpoint knows its run by these, and their last digits depend on the number of cores.
+    found = _with_positive_diagonals(scaling, position), coordinates, root @ root.T
+    return Mode(optimum, *(np.round(values * 2**26) / 2**26 for values in found))
 
 
 def _with_positive_diagonals(scaling: Scaling, position: np.ndarray) -> np.ndarray:

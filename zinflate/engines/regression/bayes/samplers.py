@@ -9,12 +9,12 @@ import numpy as np
 from zinflate import device
 from zinflate.engines.regression import fitter
 from zinflate.engines.regression.bayes.mode import Mode
+from zinflate.engines.regression.climbs import Climb
 from zinflate.engines.regression.likelihoods.base import Likelihood
 from zinflate.engines.regression.likelihoods.blocks import Blocks, Quadrature
 from zinflate.engines.regression.likelihoods.laplace import Laplace
 from zinflate.engines.regression.sample import Sample
 from zinflate.engines.regression.scaling import Scaling
-from zinflate.engines.regression.search import Climb
 from zinflate.sampling import Posterior, Settings, sample_hamiltonian, sample_importance
 from zinflate_kernels.regression import laplace, posteriors, priors
 from zinflate_kernels.regression.priors import Prior

@@ -5,18 +5,23 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from zinflate.engines.regression.search import Climb, Peak
+from zinflate.engines.regression.climbs import Climb, Peak
 from zinflate_kernels.newton import Maximum, Status
 from zinflate_kernels.regression.stage import Task
 
 
 class Likelihood(ABC):
-    """One or more samples of a model, its members. `axes` is the number of quadrature axes."""
+    """One or more samples of a model, its members."""
 
-    axes = 0
+    # The coarsest quadrature rule that may be a fit's last.
+    least_rungs: tuple[int, ...] = ()
     # The number of the kernel's padded parameters, and where each member's position lies among them.
     size: int
     positions: list[np.ndarray]
+
+    @property
+    def axes(self) -> int:
+        return len(self.least_rungs)
 
     @abstractmethod
     def climb(self, climbs: Sequence[tuple[int, Climb]]) -> list[Peak]:
@@ -32,6 +37,10 @@ class Likelihood(ABC):
     def allows(self, rungs: tuple[int, ...]) -> bool:
         return True
 
+    def rungs_for(self, nodes: tuple[int, ...]) -> tuple[int, ...]:
+        """A rule that is at least as good as the one that gave a fit with these `nodes`."""
+        return ()
+
     def padded(self, position: np.ndarray, member: int = 0) -> np.ndarray:
         """A position as the kernel holds it."""
         found = np.zeros(self.size)
@@ -45,9 +54,9 @@ class Likelihood(ABC):
         pull, anchor = np.zeros((self.size, self.size)), np.zeros(self.size)
         if climb.pull is not None:
             pull[where[:, None], where], anchor[where] = climb.pull
-        blocks = np.int64(first_block), np.int64(block_count)
+        blocks = np.int64(first_block), np.int64(block_count), np.int64(1)
         limits = np.float64(climb.tolerance), np.int64(climb.evaluations)
-        return Task._make((start, free, *blocks, np.array(climb.rungs, np.int64), *limits, pull, anchor))
+        return Task._make((start, free, *blocks, np.array(climb.rungs, np.int64), *limits, pull, anchor, None))
 
     def peak(
         self,

@@ -1,5 +1,7 @@
 """No random effects, or one grouping factor integrated by quadrature."""
 
+import functools
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 
@@ -8,11 +10,12 @@ import numpy as np
 from jax.sharding import Mesh
 
 from zinflate import device
+from zinflate.engines.regression.climbs import Climb, Peak
 from zinflate.engines.regression.likelihoods import packing
 from zinflate.engines.regression.likelihoods.base import Likelihood
+from zinflate.engines.regression.likelihoods.cores import climb_dealt
 from zinflate.engines.regression.sample import Sample
 from zinflate.engines.regression.scaling import Scaling
-from zinflate.engines.regression.search import Climb, Peak
 from zinflate_kernels.newton import Maximum
 from zinflate_kernels.padding import padded_size, snug_size
 from zinflate_kernels.regression import stage, tiles
@@ -21,6 +24,10 @@ from zinflate_kernels.regression.layout import Layout, Tables
 MOST_EFFECTS = 4
 _MOST_TILES = 2048
 _GPU_LANE_SCALE = 64
+# In one call. XLA holds memory for every turn of its loops until the call ends.
+_MOST_BLOCKS = 1024
+# Work is counted in rows times nodes. A row without random effects costs about as much as four of those.
+_LEAST_HAND, _NODES_A_ROW = 200_000, 4
 
 # From a position to each subject's or row's log-likelihood, and the log of a weight on their product.
 Weigher = Callable[[np.ndarray], tuple[np.ndarray, float]]
@@ -37,16 +44,24 @@ class Quadrature(Likelihood):
         """The first member's likelihood for importance sampling near `climb.start`, on its rule."""
 
     def allows(self, rungs: tuple[int, ...]) -> bool:
-        return max(rungs) < len(tiles.LADDER) and self._tiles(rungs) <= _MOST_TILES
+        return max(rungs) < tiles.RUNGS and _tile_count(self.layout, rungs) <= _MOST_TILES
+
+    def rungs_for(self, nodes: tuple[int, ...]) -> tuple[int, ...]:
+        return tiles.rungs_for(self.layout, nodes) if nodes else ()
 
     def capacity(self, rules: Sequence[tuple[int, ...]]) -> stage.Capacity:
         if not self.axes:
             return stage.Capacity(0, 0)
         blocks = packing.strip_capacity(max(len(arrangement.cells[0]) for arrangement in self.arrangements))
-        return stage.Capacity(blocks, padded_size(max(map(self._tiles, rules)), 32 * 8 ** max(self.axes - 2, 0), 8))
+        most = max(_tile_count(self.layout, rungs) for rungs in rules)
+        return stage.Capacity(blocks, padded_size(most, 32 if self.axes < 3 else 256, 8))
 
-    def _tiles(self, rungs: tuple[int, ...]) -> int:
-        return tiles.tile_count(self.layout, [tiles.LADDER[rung] for rung in rungs])
+
+@functools.lru_cache(1024)
+def _tile_count(layout: Layout, rungs: tuple[int, ...]) -> int:
+    """For one mode. A mixture has room for two, which holds its scattered nodes too."""
+    rule = np.array(rungs)
+    return int(max(tiles.grids(layout, rule, xp=np).tiles.sum(), tiles.scattered_count(layout, rule) // 2))
 
 
 class Blocks(Quadrature):
@@ -55,21 +70,18 @@ class Blocks(Quadrature):
     def __init__(self, members: Sequence[tuple[Sample, Scaling]], width: int | None = None):
         samples, scalings = zip(*members, strict=True)
         self.layout = layout = packing.layout_of(samples[0], scalings)
-        self.axes, self.size, self.width = len(layout.effects), layout.size, width
+        self.least_rungs, self.size, self.width = tiles.least_rungs(layout), layout.size, width
         shape = packing.strip_shape(samples[0], 1 if device.on_cpu() else _GPU_LANE_SCALE)
         least_sample = max(2048, 100 * scalings[0].size)
-        self.arrangements = [packing.arrange(sample, layout, shape, least_sample) for sample in samples]
+        self.arrangements = [packing.arrange(*member, layout, shape, least_sample) for member in members]
         self.tables = self._on_device(list(zip(samples, scalings, self.arrangements, strict=True)))
         self.positions = [packing.kernel_positions(layout, scaling) for scaling in scalings]
         self.first_blocks = np.cumsum([0, *(arrangement.levels[-1] for arrangement in self.arrangements)])
 
     def around(self, climb: Climb) -> tuple[Tables, stage.Task, np.ndarray]:
         """The data of `stage.unit_logliks` for the first member, with its subjects' modes at the end of `climb`."""
-        task, static = (
-            self.task(0, climb, 0, self.arrangements[0].levels[-1]),
-            (self.layout, self.capacity([climb.rungs])),
-        )
-        modes = device.run_all(stage.climb, static, self.tables, [task], self.width)[0].memory.modes
+        task, capacity = self.task(0, climb, 0, self.arrangements[0].levels[-1]), self.capacity([climb.rungs])
+        modes = self._call(capacity, [task])[0].memory.modes
         return jax.device_put((self.tables, task, modes))
 
     def weigher(self, climb: Climb) -> Weigher:
@@ -91,18 +103,42 @@ class Blocks(Quadrature):
         tasks = [
             self.task(m, climb, self.first_blocks[m], self.arrangements[m].levels[climb.level]) for m, climb in climbs
         ]
-        static = self.layout, self.capacity([climb.rungs for _, climb in climbs])
+        capacity = self.capacity([climb.rungs for _, climb in climbs])
         peaks = []
-        for (member, climb), found in zip(climbs, self._run(static, tasks), strict=True):
-            values = self.arrangements[member].by_subject(found.memory.loglik) if self.axes else None
+        for (member, climb), found in zip(climbs, self._run(capacity, tasks), strict=True):
+            whole = self.axes and climb.level in (-1, self.level_count(member) - 1)
+            values = self.arrangements[member].by_subject(found.memory.loglik) if whole else None
             peaks.append(self.peak(member, climb, found, found.memory.score_products, values))
         return peaks
 
     def _on_device(self, members: list[packing.Member]) -> Tables:
         return jax.device_put(packing.pack(self.layout, members))
 
-    def _run(self, static: tuple[Layout, stage.Capacity], tasks: list[stage.Task]) -> list[Maximum]:
-        return device.run_all(stage.climb, static, self.tables, tasks, self.width)
+    def _call(self, capacity: stage.Capacity, tasks: list[stage.Task]) -> list[Maximum]:
+        if device.on_cpu() and not self.width:
+            # Dealt or not, a climb then has one program.
+            first = stage.first_modes(self.layout, capacity, self.tables, np)
+            tasks = [task._replace(modes=first) if task.modes is None else task for task in tasks]
+        return device.run_all(stage.climb, (self.layout, capacity), self.tables, tasks, self.width)
+
+    def _run(self, capacity: stage.Capacity, tasks: list[stage.Task]) -> list[Maximum]:
+        run = functools.partial(self._call, capacity._replace(blocks=min(capacity.blocks, _MOST_BLOCKS)))
+        cores = device.spare_cores() if device.on_cpu() and not self.width else 1
+        hands = 1
+        if len(tasks) < 2 * cores:
+            hands = max(min(cores // math.gcd(cores, len(tasks)), *map(self._most_hands, tasks)), 1)
+        if self.axes:
+            hands *= -(-max(int(task.block_count) for task in tasks) // (hands * _MOST_BLOCKS))
+        return climb_dealt(run, tasks, hands) if hands > 1 else run(tasks)
+
+    def _most_hands(self, task: stage.Task) -> int:
+        """Into how many an evaluation can be dealt before the dealing costs more than it saves."""
+        nodes = _NODES_A_ROW
+        if self.axes:
+            nodes = math.prod(tiles.tile_shape(self.layout)) * _tile_count(self.layout, tuple(task.rungs.tolist()))
+        whole = self.arrangements[0]
+        work = nodes * max(cells.size for cells in whole.cells) * task.block_count // whole.levels[-1]
+        return int(min(task.block_count, work // _LEAST_HAND))
 
 
 class ShardedBlocks(Blocks):
@@ -115,11 +151,11 @@ class ShardedBlocks(Blocks):
     def _on_device(self, members: list[packing.Member]) -> Tables:
         ((sample, scaling, whole),) = members
         hands = [whole.dealt(first, self.mesh.size) for first in range(self.mesh.size)]
-        strips = max(len(hand.cells[0]) for hand in hands)
+        strips = max(len(cells) for hand in hands for cells in hand.cells)
         tables = [packing.pack(self.layout, [(sample, scaling, hand)], strips) for hand in hands]
         return jax.tree.map(lambda *own: device.spread(np.stack(own)), *tables)
 
-    def _run(self, static: tuple[Layout, stage.Capacity], tasks: list[stage.Task]) -> list[Maximum]:
+    def _run(self, capacity: stage.Capacity, tasks: list[stage.Task]) -> list[Maximum]:
         # Every process must make the same calls in the same order.
-        program = device.sharded(stage.climb_sharded, self.mesh, *static)
+        program = device.sharded(stage.climb_sharded, self.mesh, self.layout, capacity)
         return [jax.tree.map(np.asarray, program(self.tables, task)) for task in tasks]

@@ -7,11 +7,11 @@ import jax
 import numpy as np
 
 from zinflate import device
+from zinflate.engines.regression.climbs import Climb, Peak
 from zinflate.engines.regression.likelihoods import packing
 from zinflate.engines.regression.likelihoods.base import Likelihood
 from zinflate.engines.regression.sample import Sample
 from zinflate.engines.regression.scaling import Scaling
-from zinflate.engines.regression.search import Climb, Peak
 from zinflate.errors import InputError
 from zinflate_kernels.padding import snug_size
 from zinflate_kernels.regression import laplace

@@ -7,15 +7,17 @@ import jax
 import numpy as np
 
 from zinflate import device
+from zinflate.engines.regression.climbs import FINE, Climb, Peak
 from zinflate.engines.regression.likelihoods import packing
 from zinflate.engines.regression.likelihoods.blocks import Quadrature, Weigher
 from zinflate.engines.regression.likelihoods.laplace import coarse_indices, local_indices
 from zinflate.engines.regression.sample import Sample
 from zinflate.engines.regression.scaling import Scaling
-from zinflate.engines.regression.search import FINE, Climb, Peak
-from zinflate_kernels.newton import Status
+from zinflate_kernels.newton import Maximum, Status
 from zinflate_kernels.padding import padded_size
-from zinflate_kernels.regression import coarse
+from zinflate_kernels.regression import coarse, tiles
+from zinflate_kernels.regression.layout import Layout
+from zinflate_kernels.regression.stage import Capacity, Task
 
 MOST_COARSE_EFFECTS = 1024
 MOST_IN_A_BLOCK = 64
@@ -58,11 +60,12 @@ class Nested(Quadrature):
         widened = dataclasses.replace(scaling, fixed=fixed)
         self.layout = layout = packing.layout_of(sample, [widened])
         self.block_count = -(-len(seating.order) // seating.shape[1])
-        self.arrangements = [packing.place_subjects(sample, layout, seating.shape, seating.order, (self.block_count,))]
+        held = packing.held_rows(sample, widened, layout)
+        self.arrangements = [packing.place_subjects(sample, held, seating.shape, seating.order, (self.block_count,))]
         tables = packing.pack(layout, [(sample, widened, self.arrangements[0])])
         self.positions = [packing.kernel_positions(layout, scaling)]
-        self.axes, self.size = (
-            len(layout.effects),
+        self.least_rungs, self.size = (
+            tiles.least_rungs(layout),
             layout.size + sum(int(e.free.sum()) for e in scaling.random[1:]),
         )
         places = np.tile(np.arange(layout.size), (len(tables.bounds[0]), 1))
@@ -70,33 +73,45 @@ class Nested(Quadrature):
             first = layout.coefficients[part].start + len(scaling.coefficients[part])
             places[: self.block_count, first : first + met.shape[1]] = layout.size + met
         self.data = jax.device_put(coarse.Nested._make((tables, places, *_coarse_roots(scaling, seating.count))))
+        self._scores = np.zeros(len(self.data.roots))
 
     def level_count(self, member: int) -> int:
         """At the first level the starts race with the coarse SDs held, which is many times cheaper."""
         return 2
 
     def climb(self, climbs: Sequence[tuple[int, Climb]]) -> list[Peak]:
-        tasks = [self.task(0, climb, 0, self.block_count) for _, climb in climbs]
-        fine = np.arange(self.size) < self.layout.size
-        tasks = [
-            task._replace(free=task.free & fine) if climb.level == 0 else task
-            for task, (_, climb) in zip(tasks, climbs, strict=True)
-        ]
         static = self.layout, self.capacity([climb.rungs for _, climb in climbs])
-        found = device.run_all(coarse.climb, static, self.data, tasks, 1)
+        ends = device.side_by_side(lambda entry: self._end(static, entry[1]), climbs)
+        self._scores = max(ends, key=lambda end: np.nan_to_num(end.expansion.value, nan=-np.inf)).memory.scores
         peaks = []
-        for (_, climb), maximum in zip(climbs, found, strict=True):
-            peak = self.peak(0, climb, maximum)
-            if climb.tolerance:
-                self._tilts[peak.position.tobytes()] = maximum.memory[0][self.positions[0]]
-            else:
-                peak = dataclasses.replace(peak, gradient=peak.gradient - self._tilts[peak.position.tobytes()])
-            peaks.append(peak)
+        for (_, climb), end in zip(climbs, ends, strict=True):
+            peak, slope = self.peak(0, climb, end), end.memory.slope[self.positions[0]]
+            # No rule changes the tilt, so the check of a finer one borrows it.
+            slope_there = self._tilts[peak.position.tobytes()] if not climb.tolerance else slope
+            self._tilts[peak.position.tobytes()] = slope_there
+            peaks.append(dataclasses.replace(peak, gradient=peak.gradient + slope - slope_there))
         return peaks
+
+    def _end(self, static: tuple[Layout, Capacity], climb: Climb) -> Maximum:
+        def run(task: Task, scores: np.ndarray, differenced: bool) -> Maximum:
+            job = coarse.Job._make((task, scores, np.bool_(differenced)))
+            return device.run_all(coarse.climb, static, self.data, [job])[0]
+
+        task, scores = self.task(0, climb, 0, self.block_count), self._scores
+        if climb.level == 0:
+            return run(task._replace(free=task.free & (np.arange(self.size) < self.layout.size)), 0 * scores, False)
+        if climb.level == 1:
+            near = run(
+                self.task(0, dataclasses.replace(climb, tolerance=0.05, evaluations=8), 0, self.block_count),
+                scores,
+                False,
+            )
+            task, scores = task._replace(start=near.position), near.memory.scores
+        return run(task, scores, climb.tolerance > 0)
 
     def weigher(self, climb: Climb) -> Weigher:
         task, static = self.task(0, climb, 0, self.block_count), (self.layout, self.capacity([climb.rungs]))
-        summit = device.run_all(coarse.climb, static, self.data, [task], 1)[0].memory[1]
+        summit = self._end(static, climb).memory.summit
         shared = jax.device_put((self.data, task, summit))
 
         def weigh(position: np.ndarray) -> tuple[np.ndarray, float]:

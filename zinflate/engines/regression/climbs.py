@@ -1,0 +1,107 @@
+"""What a search asks of a likelihood, and what it gets back."""
+
+from collections.abc import Generator
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from zinflate.engines.regression.scaling import Scaling
+from zinflate_kernels.newton import Status
+
+# A climb stops when a Newton step promises less than this.
+ROUGH, FINE, POLISHED = 1e-3, 1e-6, 1e-10
+# Enough under quadrature: the step that is left, 0.01 standard errors, is taken without an evaluation.
+CLOSE = 5e-5
+MOST_EVALUATIONS = 300
+
+
+class Pull(NamedTuple):
+    """A normal log density, without its constant, that is added to the log-likelihood."""
+
+    precision: np.ndarray
+    anchor: np.ndarray
+
+    def cost(self, position: np.ndarray) -> float:
+        return float((position - self.anchor) @ self.precision @ (position - self.anchor) / 2)
+
+
+@dataclass(frozen=True)
+class Climb:
+    """`level` picks a subsample, and -1 the whole."""
+
+    start: np.ndarray
+    rungs: tuple[int, ...]
+    tolerance: float
+    evaluations: int = MOST_EVALUATIONS
+    level: int = -1
+    pull: Pull | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Peak:
+    """Where a climb ended. `value` lacks the constant of the log-likelihood."""
+
+    position: np.ndarray
+    value: float
+    gradient: np.ndarray
+    hessian: np.ndarray
+    status: Status
+    rungs: tuple[int, ...]
+    tolerance: float
+    # Where subjects are independent: their scores' summed outer products, and their shares of `value`.
+    score_products: np.ndarray | None = None
+    subject_values: np.ndarray | None = None
+
+    @cached_property
+    def axes(self) -> tuple[np.ndarray, np.ndarray]:
+        """The eigenvalues, ascending, and eigenvectors of the information."""
+        return np.linalg.eigh(-np.nan_to_num(self.hessian, posinf=0, neginf=0))
+
+    def flat(self, scaling: Scaling, tolerance: float = POLISHED) -> np.ndarray:
+        """Which axes are no more curved than a tail that was followed to `tolerance` would be."""
+        curvatures, vectors = self.axes
+        return curvatures < np.maximum(1e-4, 20 * tolerance * (scaling.reach @ np.abs(vectors)) ** 2)
+
+    def distance(self, other: "Peak") -> float:
+        """In standard errors."""
+        return self.shift(self.hessian @ (other.position - self.position))
+
+    def step(self, change: np.ndarray | float = 0.0) -> np.ndarray:
+        """Newton's, but short along flat axes. The gradient may be known to `change`."""
+        curvatures, vectors = self.axes
+        return vectors @ ((self.gradient + change) @ vectors / np.maximum(curvatures, 0.01))
+
+    def stepped(self, change: np.ndarray | float = 0.0) -> np.ndarray:
+        """The position after `step`, if that is short."""
+        step = self.step(change)
+        return self.position + step if np.linalg.norm(step) < 0.5 else self.position
+
+    def shift(self, gradient: np.ndarray) -> float:
+        """The most that a change of the gradient moves any estimate, in standard errors."""
+        curvatures, vectors = self.axes
+        return float(np.linalg.norm(gradient @ vectors / np.sqrt(np.maximum(curvatures, 0.01))))
+
+
+class Accuracy(Enum):
+    """`ROUGH` is short of the aim with the most nodes allowed, but by too little to change a conclusion."""
+
+    FULL, ROUGH, POOR = range(3)
+
+
+@dataclass(frozen=True, eq=False)
+class Optimum:
+    """`loglik_error` and `shift` are what more quadrature nodes changed; `rivals` are lower maxima."""
+
+    peak: Peak
+    loglik_error: float = 0.0
+    shift: float = 0.0
+    accuracy: Accuracy = Accuracy.FULL
+    starts: int = 1
+    rivals: tuple[float, ...] = ()
+
+
+T = TypeVar("T")
+Stages = Generator[list[Climb], list[Peak], T]
