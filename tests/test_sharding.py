@@ -8,6 +8,8 @@ import sys
 
 import pytest
 
+from zinflate.runtime import cache_folder
+
 FITS = """
 import json, sys, pandas as pd, zinflate as zi
 if sys.argv[2:]:
@@ -36,7 +38,7 @@ print(json.dumps([
     [plain.device, plain.loglik, *plain.coefficients.robust_se],
     [mixed.device, mixed.loglik, *mixed.coefficients.robust_se, *mixed.subject_loglik[::50]],
     [states.overview.device, *states.parameters.estimate],
-    [graph.device, *graph.parameters["mean"], *graph.clusters],
+    [graph.device, *graph.parameters.estimate, *graph.clusters],
 ]))
 """
 
@@ -67,6 +69,8 @@ def assert_same(found, alone, device):
 
 def test_on_four_devices(alone, tmp_path):
     assert_same(finish(start(tmp_path, devices=4)), alone, "4 x cpu")
+    # Loaded from disk, a program for several devices can hang.
+    assert not list(cache_folder().rglob("*on_device*"))
 
 
 def test_on_two_processes(alone, tmp_path):

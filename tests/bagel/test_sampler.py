@@ -123,7 +123,7 @@ def test_continuous_outcomes_match_least_squares_in_their_own_units(symptoms):
     np.testing.assert_array_less(np.abs(found.estimate - exact[:, 0]), 0.25 * errors[:, 0])
     np.testing.assert_allclose(found.se, errors[:, 0], rtol=0.1)
     np.testing.assert_allclose(fit.predict().estimate[::2], design @ exact[:, 0], atol=2)
-    np.testing.assert_allclose(fit.parameters["mean"][:2], np.sqrt(np.diag(covariance) / 2), rtol=0.01)
+    np.testing.assert_allclose(fit.parameters.estimate[:2], np.sqrt(np.diag(covariance) / 2), rtol=0.01)
     deviance = len(data) * np.linalg.slogdet(2 * np.pi * np.e * covariance)[1]
     assert fit.waic == pytest.approx(deviance + 2 * 11, abs=5)
     assert fit.check().query("statistic == 'mean'").p.between(0.2, 0.8).all()

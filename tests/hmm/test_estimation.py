@@ -24,7 +24,7 @@ def design(people, weeks):
 
 def assert_recovers(fit, truth):
     assert fit.converged
-    assert fit.flags == []
+    assert fit.flags == {}
     scores = (fit.parameters.estimate - pd.Series(truth)) / fit.parameters.se
     assert scores.abs().max(skipna=False) < 3.5
 
@@ -217,5 +217,5 @@ def test_one_long_series_is_recovered():
     fit = stated.refit(stated.simulate(), method="ml")
     assert fit.converged
     # One series shows its first state once, so that probability is estimated as 0 or 1.
-    assert fit.flags == ["boundary_initial"]
+    assert list(fit.flags) == ["boundary_initial"]
     assert ((fit.parameters.estimate - pd.Series(truth)) / fit.parameters.se).drop("p_init").abs().max() < 3.5

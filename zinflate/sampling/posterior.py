@@ -64,6 +64,10 @@ class Posterior:
         moments = {"mean": mean, "sd": pooled.std(axis=0, ddof=1)}
         return pd.DataFrame({"parameter": names, **moments, "lower": lower, "upper": upper, "ess": ess, "rhat": rhat})
 
+    def estimates(self, labels: Labels | None = None) -> pd.DataFrame:
+        """`table`, with the names that every fit gives its columns."""
+        return self.table(labels).rename(columns={"mean": "estimate", "sd": "se"})
+
     def describe(self) -> str:
         """One sentence on how the draws were made."""
         chains, kept = next(iter(self.draws.values())).shape[:2]

@@ -134,7 +134,7 @@ class BagelFit(Fit):
     @property
     def parameters(self) -> pd.DataFrame:
         """What the clusters share: thresholds, item correlations, prior variances and the edge rate."""
-        return self.posterior.table(self.parameter_names)
+        return self.posterior.estimates(self.parameter_names)
 
     @property
     def covariate_effects(self) -> pd.DataFrame:

@@ -79,7 +79,7 @@ def summary_blocks(fit: "BagelFit") -> list[Block]:
     many = correlations.sum() > MAX_SUMMARY_CORRELATIONS
     blocks += [Heading("Shared parameters"), _parameters(parameters[~(correlations & many)])]
     if many:
-        means = parameters["mean"][correlations]
+        means = parameters.estimate[correlations]
         blocks.append(f"The {len(means)} item correlations run from {means.min():.2f} to {means.max():.2f}.")
     return [*blocks, fit.priors.describe(fit.layout.outcomes.continuous, fit.sparse)]
 
@@ -140,7 +140,7 @@ def report_blocks(fit: "BagelFit") -> list[Block]:
 
 
 def as_dict(fit: "BagelFit") -> dict[str, Any]:
-    parameters = fit.parameters.rename(columns={"mean": "estimate", "sd": "se"}).set_index("parameter")
+    parameters = fit.parameters.set_index("parameter")
     return {
         "converged": fit.converged,
         "reason": fit.posterior.reason,

@@ -63,7 +63,7 @@ class BagelTruth(TruthOfSlowFits):
             return
         self.pilot, self.edges = model.rows.take(model.visits.rows), model.edge_probabilities > 0.5
         self.estimate = model.snapshots.estimate(model.layout, self.edges, model.sizes)
-        shared = model.parameters.set_index("parameter")["mean"]
+        shared = model.parameters.set_index("parameter").estimate
         self.shared = shared[~shared.index.str.match("variance|edge_rate")].tolist()
 
     def identity(self) -> Any:

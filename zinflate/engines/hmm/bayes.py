@@ -225,5 +225,5 @@ def posterior_estimate(search: Search, peak: Peak, runs: Iterator[Settings]) -> 
     values = posterior.flat("values")
     anchors, change = sampler.anchors(spaced(values, 1000 if search.series.subjects <= 200 else 400))
     shown = dataclasses.replace(posterior, draws={"shown": reported(layout, posterior.draws["values"])})
-    table = shown.table({"shown": names_of(layout)}).rename(columns={"mean": "estimate", "sd": "se"})
+    table = shown.estimates({"shown": names_of(layout)})
     return Estimate(np.median(values, 0), *anchors, change, table, posterior.reason, None, posterior)

@@ -37,7 +37,8 @@ def subject_logliks(subjects: Subjects, scored: np.ndarray | None = None) -> np.
         )
 
     given = series.observed & ~(series.observed if scored is None else scored)
-    return of(series.observed) - (of(given) if given.any() else 0)
+    whole = subjects.integrator.logliks(anchors, subjects.rule) if estimate.posterior else of(series.observed)
+    return whole - (of(given) if given.any() else 0)
 
 
 def by_subject(logliks: np.ndarray) -> Criteria:

@@ -1,7 +1,7 @@
 """Rules that integrate out the subject effects, placed for given sets of parameters."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -123,12 +123,15 @@ class Integrator:
 
     def logliks(self, anchors: Anchors, rule: Rule) -> np.ndarray:
         """(anchors, subjects)."""
-        rule = jax.device_put(rule)
-        found = side_by_side(
-            lambda anchor: np.asarray(self._integrate(anchor[0], anchor[1], rule)[0]),
-            zip(*anchors, strict=True),
-        )
-        return np.stack(found)[:, : self.subjects]
+        return self._at_each(anchors, jax.device_put(rule), 0, slice(self.subjects))
+
+    def _at_each(self, anchors: Anchors, rule: Rule, output: int, wanted: Any) -> np.ndarray:
+        """The `wanted` entries of one output of `integrate`, at each anchor."""
+
+        def at(anchor: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+            return np.asarray(self._integrate(*anchor, rule)[output])[wanted]
+
+        return np.stack(side_by_side(at, zip(*anchors, strict=True)))
 
     def draw_scores(self, values: np.ndarray, candidate: np.ndarray, rule: Rule, marks: np.ndarray) -> np.ndarray:
         """Scores (draws, 2, N) from the effects' posterior, at uniform `marks` (draws, subjects)."""
@@ -177,9 +180,7 @@ class Integrator:
             for first in range(0, row[-1] + 1, self._capacity):
                 part = slice(*np.searchsorted(row, [first, first + self._capacity]))
                 rule = jax.device_put(self._pack(subject[part], nodes[:, part], np.zeros(len(row[part])), sites))
-                for found, anchor in zip(logs, zip(*anchors, strict=True), strict=True):
-                    terms = np.asarray(self._integrate(anchor[0], anchor[1], rule)[1])
-                    found[part] = terms[slot[part], row[part] - first]
+                logs[:, part] = self._at_each(anchors, rule, 1, (slot[part], row[part] - first))
             return logs
 
         return evaluate

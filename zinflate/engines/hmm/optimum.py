@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from zinflate.device import compiled
+from zinflate.device import compiled, side_by_side
 from zinflate.engines.hmm.design import Series
 from zinflate.engines.hmm.integration import ROUGH, Anchors, Integrator, Placement
 from zinflate.engines.hmm.parameters import prior_of, standard_basis
@@ -15,6 +15,7 @@ from zinflate_kernels.hmm.objective import Problem, climb, locate
 from zinflate_kernels.newton import Status
 
 STARTS_PER_STATE = 3
+_MOST_ROUNDS, _OFTEN = 4, 3
 # The starts of a larger study climb on a sample of this many subjects.
 _SAMPLE = 600
 _MAX_EVALUATIONS = 400
@@ -117,7 +118,7 @@ class Search:
         """The best distinct maxima without subject effects."""
         given, subjects = self.series.layout.specification, self.series.subjects
         count = STARTS_PER_STATE * given.states if given.model == "hmm" else 1
-        starts = [np.linalg.solve(problem.basis, free) for free in starting_points(self.series, count)]
+        starts = [np.linalg.solve(problem.basis, free) for free in starting_points(self.series, _MOST_ROUNDS * count)]
         if "low" not in self.integrator.model.groups:
             return starts[:1]
         if subjects > _SAMPLE:
@@ -126,8 +127,15 @@ class Search:
         if subjects > _SAMPLE or self.integrator.model.subject_effects:
             # The prior keeps a start from a plateau at infinity, which the final model could not leave.
             problem = problem._replace(prior=problem.prior._replace(strength=np.array(1.0)))
-        found = [self._climb(problem, start, 1e-4, spreads=False) for start in starts]
-        heights = np.nan_to_num([maximum.expansion.value for maximum in found], nan=-np.inf)
+        found: list[Any] = []
+        for first in range(0, len(starts), count):
+            found += side_by_side(
+                lambda start: self._climb(problem, start, 1e-4, spreads=False), starts[first:][:count]
+            )
+            heights = np.nan_to_num([maximum.expansion.value for maximum in found], nan=-np.inf)
+            # A maximum that few starts reach suggests others that none did.
+            if not self.exact or given.model != "hmm" or (heights > heights.max() - 0.01).sum() >= _OFTEN:
+                break
         # The earliest start stands for each maximum. The first is not random, so seeds tend to agree exactly.
         distinct = [index for index, height in enumerate(heights) if not (abs(heights[:index] - height) < 0.01).any()]
         distinct.sort(key=lambda index: -heights[index])

@@ -71,8 +71,9 @@ class HmmFit(Fit):
         return self.overview.device
 
     @property
-    def flags(self) -> list[str]:
-        return sorted(summary.flags_of(self))
+    def flags(self) -> dict[str, str]:
+        """Each flag that applies, with what it means."""
+        return summary.flags_of(self)
 
     @property
     def parameters(self) -> pd.DataFrame:
@@ -268,7 +269,7 @@ class HmmFit(Fit):
             "device": overview.device,
             "converged": self.converged,
             "reason": self.estimate.reason,
-            "flags": self.flags,
+            "flags": sorted(self.flags),
             "n_subjects": overview.n_subjects,
             "n_obs": overview.n_obs,
             "n_params": len(self.estimate.point),

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 import pandas as pd
 
+from zinflate.device import side_by_side, spare_cores
 from zinflate.engines.hmm.design import Series
 from zinflate.engines.hmm.estimate import Estimate
 from zinflate.engines.hmm.integration import Anchors, Integrator, anchor_count
@@ -30,11 +31,9 @@ def draw_scenarios(integrator: Integrator, anchors: Anchors, rule: Rule, count: 
     strata = random.permuted(np.repeat(np.arange(count)[:, None], integrator.subjects, 1), axis=0)
     marks = ((strata + random.uniform(size=strata.shape)) / count).reshape(-1, each, integrator.subjects)
     rule = jax.device_put(rule)
-    return [
-        paths.Scenario(values, candidate, scores)
-        for values, candidate, uniforms in zip(*anchors, marks, strict=True)
-        for scores in integrator.draw_scores(values, candidate, rule, uniforms)
-    ]
+    calls = list(zip(*anchors, marks, strict=True))
+    drawn = side_by_side(lambda call: integrator.draw_scores(call[0], call[1], rule, call[2]), calls)
+    return [paths.Scenario(*call[:2], scores) for call, own in zip(calls, drawn, strict=True) for scores in own]
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,16 +68,19 @@ class Subjects:
         return draw_scenarios(self.integrator, anchors, self.rule, count, seed)
 
     def each(self, kernel: Callable[..., Any]) -> Iterator[Any]:
-        for scenario in self.scenarios:
-            yield jax.device_get(kernel(self.integrator.model, scenario, self.integrator.panel))
+        return self._in_turn(kernel, [(scenario,) for scenario in self.scenarios])
 
     def replicates(self, seed: int) -> Iterator[tuple[paths.Scenario, paths.Replicate]]:
         seeds = np.random.default_rng(seed).integers(2**62, size=SCENARIOS)
-        for own_seed, scenario in zip(seeds, itertools.cycle(self.scenarios)):
-            yield (
-                scenario,
-                jax.device_get(paths.replicate(self.integrator.model, scenario, self.integrator.panel, own_seed)),
-            )
+        calls = list(zip(itertools.cycle(self.scenarios), seeds))
+        return zip((scenario for scenario, _ in calls), self._in_turn(paths.replicate, calls), strict=True)
+
+    def _in_turn(self, kernel: Callable[..., Any], calls: list[tuple[Any, ...]]) -> Iterator[Any]:
+        """Each call is a scenario and any further arguments. Only a few results are held at once."""
+        model, panel, size = self.integrator.model, self.integrator.panel, 4 * spare_cores()
+        for start in range(0, len(calls), size):
+            some = calls[start : start + size]
+            yield from side_by_side(lambda call: jax.device_get(kernel(model, call[0], panel, *call[1:])), some)
 
     @cached_property
     def smoothed(self) -> np.ndarray:

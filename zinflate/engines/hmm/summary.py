@@ -44,21 +44,20 @@ _FLAGS = {
 }
 
 
-def flags_of(fit: "HmmFit") -> dict[str, list[str]]:
-    """Each flag that is raised, with what raised it."""
+def flags_of(fit: "HmmFit") -> dict[str, str]:
     found = fit.estimate.boundaries | {
         "empty_state": [str(state) for state in fit.overview.empty_states],
         "aliased": [f"{name} ({part})" for part, learnt in fit.layout.parts.items() for name in learnt.aliased],
         "dropped_rows": [f"{fit.overview.n_dropped:,}"] * (fit.overview.n_dropped > 0),
     }
-    return {flag: causes for flag, causes in found.items() if causes}
+    return {flag: _FLAGS[flag].format(", ".join(causes)) for flag, causes in found.items() if causes}
 
 
 def summary_blocks(fit: "HmmFit") -> list[Block]:
     blocks: list[Block] = (
         [] if fit.converged else [Note(f"NOT CONVERGED. Do not use these results. {fit.estimate.reason}")]
     )
-    blocks += [Note(_FLAGS[flag].format(", ".join(causes))) for flag, causes in flags_of(fit).items()]
+    blocks += map(Note, fit.flags.values())
     blocks.append(_description(fit))
     quantities = fit.parameters.index.map(quantity_of)
     for heading, members in _SECTIONS.items():
