@@ -1,6 +1,7 @@
 """Give columns of text cells their types, judging each by all its rows."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 from string import ascii_letters
 from typing import NamedTuple
 
@@ -31,7 +32,8 @@ class _Column(NamedTuple):
 
 def typed_table(names: list[str], cells: list[pa.ChunkedArray], semicolons: bool = False) -> pd.DataFrame:
     """The table without its empty rows. `semicolons` between cells suggest decimal commas."""
-    columns = [_classify(name, column) for name, column in zip(names, cells, strict=True)]
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        columns = list(pool.map(_classify, names, cells))
     evidence = {column.marks for column in columns if len(column.marks) == 1}
     kept_names, arrays = [], []
     for position, (name, column) in enumerate(zip(names, columns, strict=True)):
@@ -46,7 +48,7 @@ def typed_table(names: list[str], cells: list[pa.ChunkedArray], semicolons: bool
             occupied = pc.or_(occupied, pc.is_valid(array))
         table = table.filter(occupied)
     _refuse_totals(table)
-    frame = table.to_pandas(types_mapper={pa.bool_(): pd.BooleanDtype()}.get, use_threads=False)
+    frame = table.to_pandas(types_mapper={pa.bool_(): pd.BooleanDtype()}.get)
     frame.columns = kept_names
     return frame
 
@@ -66,10 +68,17 @@ def _by_content(cells: pa.ChunkedArray) -> _Column:
     plain = _plain_numbers(cells)
     if plain is not None:
         return plain
+    # Text has few spellings as a rule, so they are judged in place of the cells.
+    spellings = pa.chunked_array([cells.unique()])
+    found = _by_spelling(spellings)
+    if found.values.equals(spellings):
+        return found._replace(values=cells)
+    return found._replace(values=found.values.take(pc.index_in(cells, spellings.chunk(0))))
+
+
+def _by_spelling(cells: pa.ChunkedArray) -> _Column:
     cells = pc.utf8_trim_whitespace(cells)
-    missing = pc.is_in(cells, pa.array(MISSING))
-    if pc.any(missing).as_py():
-        cells = pc.if_else(missing, None, cells)
+    cells = pc.if_else(pc.is_in(cells, pa.array(MISSING)), None, cells)
     plain = _plain_numbers(cells)
     if plain is not None:
         return plain

@@ -35,7 +35,7 @@ def parse(content: bytes | bytearray) -> pd.DataFrame:
     if layout.start >= len(text):
         return pd.DataFrame()
     columns = _split(text, layout)
-    if b'"' in text and _count_lines(text, layout.start) > len(columns[0]):
+    if text.find(b'"', layout.start) >= 0 and _count_lines(text, layout.start) > len(columns[0]):
         _refuse_stray_quotes(columns, layout, closed=text[-100:].rstrip().endswith(b'"'))
     names = _align_names(columns, layout, quoted=text[layout.start] == ord('"'))
     return typed_table(names, columns, semicolons=layout.separator == ";")
@@ -84,7 +84,7 @@ def _try_separator(lines: list[bytes], separator: str) -> _Layout | None:
     return _Layout(agreeing, separator, names[:width], width, sum(map(len, lines[:line])))
 
 
-def _split(text: bytes | bytearray, layout: _Layout) -> list[pa.ChunkedArray]:
+def _split(text: bytes | bytearray, layout: _Layout, threads: bool = True) -> list[pa.ChunkedArray]:
     ragged = []
 
     def judge(row: pyarrow.csv.InvalidRow) -> str:
@@ -97,14 +97,18 @@ def _split(text: bytes | bytearray, layout: _Layout) -> list[pa.ChunkedArray]:
     try:
         return pyarrow.csv.read_csv(
             pa.py_buffer(text)[layout.start :],
-            # Only a single thread knows the number of a ragged row.
-            pyarrow.csv.ReadOptions(column_names=keys, use_threads=False, block_size=_BLOCK),
-            pyarrow.csv.ParseOptions(delimiter=layout.separator, newlines_in_values=True, invalid_row_handler=judge),
+            pyarrow.csv.ReadOptions(column_names=keys, use_threads=threads, block_size=_BLOCK),
+            pyarrow.csv.ParseOptions(
+                delimiter=layout.separator, newlines_in_values=True, invalid_row_handler=None if threads else judge
+            ),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(keys, pa.string()), null_values=MISSING, strings_can_be_null=True
             ),
         ).columns
     except pa.ArrowInvalid as error:
+        if threads:
+            # Only a single thread knows the number of a ragged row.
+            return _split(text, layout, threads=False)
         if not ragged:
             raise InputError(f"its rows cannot be told apart; a quotation mark may be left open ({error})") from None
         row = ragged[0]

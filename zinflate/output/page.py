@@ -63,6 +63,10 @@ def _row(tag: str, row: list[str], left: list[bool]) -> str:
 
 def _figure(plot: Plot) -> str:
     image = io.BytesIO()
+    # Left to `savefig`, the layout would cost a second drawing.
+    if layout := plot.figure.get_layout_engine():
+        layout.execute(plot.figure)
+        plot.figure.set_layout_engine(None)
     plot.figure.savefig(image, format="svg", dpi=150, metadata={"Date": None})
     source, caption = base64.b64encode(image.getvalue()).decode(), escape(plot.caption)
     return (
