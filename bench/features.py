@@ -2,7 +2,8 @@
 
 python bench/features.py DATA_FOLDER [JOB ...]
 
-Each compiled regression is set beside glmmTMB, and each follow-up step is in seconds, to set beside its fit.
+Each compiled regression is set beside glmmTMB. Each follow-up step is in seconds, to set beside its fit, or beside
+the least that glmmTMB must do for it: predictions without intervals, and a check's simulations without its tests.
 """
 
 import dataclasses
@@ -19,6 +20,8 @@ from scipy.special import expit
 
 import zinflate as zi
 from zinflate.engines.bagel.simulation import published_design
+
+PEER_STEPS = {"predict": "predict(result, d, type = 'response')", "check": "simulate(result, 199)"}
 
 
 def simulated(rows: int, columns: int = 3, level: float = 1.0, person: np.ndarray | None = None) -> pd.DataFrame:
@@ -42,6 +45,33 @@ def jobs(folder: Path) -> dict[str, tuple[dict, str]]:
         "slopes": (
             {
                 "formula": "alcohol ~ post + (1 + post | id)",
+                "data": weeks[weeks.id < 600],
+                "family": "poisson",
+                "zero": "hurdle",
+            },
+            "truncated_poisson, ziformula = ~ .",
+        ),
+        "trends": (
+            {
+                "formula": "heroin ~ week + male + (1 + week | id)",
+                "data": weeks[weeks.id < 600],
+                "family": "poisson",
+                "zero": "hurdle",
+            },
+            "truncated_poisson, ziformula = ~ .",
+        ),
+        "inflated": (
+            {
+                "formula": "thc ~ male + age + week + post + (1 | id)",
+                "data": weeks[weeks.id < 600],
+                "family": "poisson",
+                "zero": "inflated",
+            },
+            "poisson, ziformula = ~ .",
+        ),
+        "sites": (
+            {
+                "formula": "cocaine ~ male + age + week + post + (1 | site/id)",
                 "data": weeks[weeks.id < 600],
                 "family": "poisson",
                 "zero": "hurdle",
@@ -96,9 +126,11 @@ def time_steps(fit, **own) -> None:
 def regression(name: str, model: dict, call: str) -> None:
     ours, fit = harness.timed(lambda: zi.fit(**model), 1)
     assert fit.converged
-    theirs, _ = harness.timed_in_r(f"logLik(glmmTMB({model['formula']}, d, {call}))", model["data"], 1)
+    clocks = ", ".join(f"system.time({step})[3]" for step in PEER_STEPS.values())
+    theirs, steps = harness.timed_in_r(f"glmmTMB({model['formula']}, d, {call})", model["data"], 2, f"c({clocks})")
     harness.report(name, ours, "glmmTMB", theirs, 2)
     time_steps(fit, effects=methodcaller("effects", next(iter(fit.terms.readers))), residuals=methodcaller("residuals"))
+    print("  glmmTMB: " + ", ".join(f"{name} {value:.3f}" for name, value in zip(PEER_STEPS, steps, strict=True)))
 
 
 def without_peer(name: str, job, **own) -> None:

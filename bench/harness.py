@@ -52,11 +52,11 @@ def timed(job, budget: float = 2.0, warm: bool = True):
     return statistics.median(times), result
 
 
-def timed_in_r(call: str, data: pd.DataFrame, budget: float = 2.0) -> tuple[float, list[float]]:
-    """`timed` for an R expression on the data frame `d`, with the numbers that it returns."""
+def timed_in_r(call: str, data: pd.DataFrame, budget: float = 2.0, after: str = "result") -> tuple[float, list[float]]:
+    """`timed` for an R expression on the data frame `d`, with the numbers that `after` makes of its `result`."""
     with tempfile.TemporaryDirectory() as folder:
         data.to_csv(Path(folder) / "data.csv", index=False)
-        command = [rscript(), HERE / "peers" / "regression.R", Path(folder) / "data.csv", call, str(budget)]
+        command = [rscript(), HERE / "peers" / "regression.R", Path(folder) / "data.csv", call, str(budget), after]
         found = json.loads(subprocess.run(command, check=True, capture_output=True, text=True).stdout)
     return found["seconds"][0], found["result"]
 

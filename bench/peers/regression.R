@@ -1,4 +1,5 @@
-# Rscript regression.R DATA.csv CALL BUDGET: the median seconds of CALL on the data `d`, and its value.
+# Rscript regression.R DATA.csv CALL BUDGET AFTER: the median seconds of CALL on the data `d`, and the value of
+# AFTER, an expression in CALL's `result`.
 suppressWarnings(suppressMessages({library(glmmTMB); library(pscl)}))
 arguments <- commandArgs(TRUE)
 d <- read.csv(arguments[1])
@@ -11,4 +12,5 @@ while (sum(seconds) < as.numeric(arguments[3]) && length(seconds) < 200) {
 }
 # The first run loads code, which a user pays for once.
 if (length(seconds) > 1) seconds <- seconds[-1]
+result <- suppressWarnings(eval(parse(text = arguments[4])))
 cat(jsonlite::toJSON(list(seconds = median(seconds), result = as.numeric(result)), digits = NA, na = "null"))
