@@ -43,7 +43,7 @@ def test_a_default_fit_converges_on_the_truth(fit):
     assert found["adjusted Rand index"] > 0.95 and fit.cluster_count.idxmax() == 2
     assert (found["true positive rate"], found["false discovery rate"]) == (1, 0)
     shared = fit.parameters.head(5)
-    assert (np.abs(shared["mean"] - [1.5, 3, 0.3, 0.6, 0.4]) < 3.5 * shared.sd).all()
+    assert (np.abs(shared.estimate - [1.5, 3, 0.3, 0.6, 0.4]) < 3.5 * shared.se).all()
     assert fit.draws["posterior"]["thresholds"].shape[::2] == (4, 2)
 
 

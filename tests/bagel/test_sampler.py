@@ -160,5 +160,5 @@ def test_one_item_and_one_cluster_is_the_ordinal_probit_of_r(shared):
     assert ((found.estimate - exact).abs() < 0.3 * errors).all()
     assert ((found.se / errors - 1).abs() < 0.2).all()
     cuts = fit.parameters.head(2)
-    assert ((cuts["mean"] - np.sqrt(2) * np.diff(peer["thresholds"]).cumsum()).abs() < 0.3 * cuts.sd).all()
+    assert ((cuts.estimate - np.sqrt(2) * np.diff(peer["thresholds"]).cumsum()).abs() < 0.3 * cuts.se).all()
     assert fit.waic == pytest.approx(-2 * peer["loglik"] + 2 * (len(exact) + 2), abs=5)

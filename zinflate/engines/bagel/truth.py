@@ -92,7 +92,7 @@ class BagelTruth(TruthOfSlowFits):
         readings = [Reading("recovery", "clusters", len(self.edges), len(fit.sizes), testable=False)]
         for term, value in recovery(fit, data, self.edges).items():
             readings.append(Reading("recovery", term, float(term != "false discovery rate"), value, testable=False))
-        rows = fit.parameters[["parameter", "mean", "sd", "lower", "upper"]].itertuples(index=False)
+        rows = fit.parameters[["parameter", "estimate", "se", "lower", "upper"]].itertuples(index=False)
         for truth, (name, mean, sd, lower, upper) in zip(self.shared, rows, strict=False):
             testable = name.startswith("correlation")
             readings.append(Reading("shared", name, truth, mean, sd, lower, upper, testable))
