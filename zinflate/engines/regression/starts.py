@@ -35,8 +35,6 @@ class Starts:
                 self.usual[where] -= self._fitted(part, sample.covariates.offsets[part])
         for root in scaling.roots:
             self.usual[np.diag(root)] = _FIRST_SD
-        if sample.groups and not self.mixture:
-            self._match_spreads(sample, link, counted if distribution.zero == "hurdle" else np.ones(1))
 
     def first(self) -> list[np.ndarray]:
         """The usual start. Inflated likelihoods have several peaks, so they get steep and reversed ones too."""
@@ -60,32 +58,6 @@ class Starts:
             spread /= np.maximum(1, scaling.reach / 4)
             found.append(self.usual + spread * self._rng.standard_normal(scaling.size))
         return found
-
-    def _match_spreads(self, sample: Sample, link: np.ndarray, counted: np.ndarray) -> None:
-        """Start the finest factor's SDs near what the products of a subject's residuals suggest."""
-        scaling, effects = self._scaling, self._scaling.random[0]
-
-        def variance(residuals: np.ndarray, slope: np.ndarray) -> float:
-            top, bottom = (
-                np.square(np.bincount(sample.groups[0], terms)).sum() - terms @ terms
-                for terms in (slope * residuals, slope * slope)
-            )
-            return max(top / max(bottom, 1e-9), 0.0)
-
-        for part, slope, place in zip(effects.parts, effects.slopes, np.diag(scaling.roots[0]), strict=True):
-            where = scaling.coefficients[part]
-            if part == "mean":
-                # Small counts on the link's scale vary about half as much as their effects do.
-                sd = 2 * np.sqrt(variance(link - self.usual[where] @ scaling.fixed[part].columns, slope * counted))
-            elif part == "zero":
-                zero = sample.y == 0
-                # From the correlation of two rows' zeros to that of their logistic variables, whose variance is 3.3.
-                latent = np.sin(min(variance((zero - zero.mean()) / max(zero.std(), 0.01), slope), 0.7) * np.pi / 2)
-                sd = np.sqrt(3.3 * latent / (1 - latent))
-                self.usual[where] *= np.sqrt(1 + 0.35 * sd**2)
-            else:
-                continue
-            self.usual[place] = np.clip(sd, 0.4, 3)
 
     def _fitted(self, part: str, target: np.ndarray) -> np.ndarray:
         return self._scaling.fixed[part].columns @ target / len(target)

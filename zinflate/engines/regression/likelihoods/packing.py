@@ -111,7 +111,9 @@ def arrange(sample: Sample, scaling: Scaling, layout: Layout, shape: tuple[int, 
         return Arrangement((cells,), (sample.weights,), (np.ones(blocks, int),), tuple(levels), order)
     held = held_rows(sample, scaling, layout)
     lengths = [np.bincount(sample.groups[0][rows], minlength=count)[order] for rows, _ in held]
-    counted = np.bincount(sample.groups[0], layout.distribution.is_counted(sample.y, sample.covariates.trials))
+    counted = np.bincount(
+        sample.groups[0], sample.weights * layout.distribution.is_counted(sample.y, sample.covariates.trials)
+    )
     # Within a level, subjects of like length share a block, and so do those whose integrands are alike.
     level_of = np.searchsorted(np.array(levels) * lanes, np.arange(count), side="right")
     order = order[np.lexsort([-counted[order], *(-own // depth for own in lengths), level_of])]
