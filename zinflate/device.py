@@ -16,6 +16,7 @@ from threadpoolctl import ThreadpoolController
 
 from zinflate.errors import InputError, check_choice
 from zinflate.runtime import float64, uncached
+from zinflate_kernels.compiling import ONE_CORE, WIDE
 from zinflate_kernels.padding import padded_size
 from zinflate_kernels.sharing import AXIS, is_shared
 
@@ -175,11 +176,12 @@ def side_by_side(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
 
 
 @functools.cache
-def compiled(function: Callable[..., Any], *static: Any, batched: bool = False) -> Callable[..., Any]:
+def compiled(
+    function: Callable[..., Any], *static: Any, batched: bool = False, one_core: bool = False
+) -> Callable[..., Any]:
     """`function(*static, shared, item)` under jit; if `batched`, over a leading axis of `item`."""
     bound = functools.partial(function, *static)
-    # XLA stops at 256-bit vectors unless told otherwise.
-    options = {"xla_cpu_prefer_vector_width": 512}
+    options = ONE_CORE if one_core else WIDE
     return jax.jit(jax.vmap(bound, in_axes=(None, 0)) if batched else bound, compiler_options=options)
 
 
@@ -200,10 +202,11 @@ def run_all(
     shared: Any,
     items: Sequence[Any],
     width: int | None = None,
+    one_core: bool = False,
 ) -> list[Any]:
     """`function(*static, shared, item)` for each item, as NumPy arrays, with `width` items in a vmap."""
     width = min(width or (1 if on_cpu() else GPU_WIDTH), padded_size(len(items), 1, 8))
-    program = compiled(function, *static, batched=width > 1)
+    program = compiled(function, *static, batched=width > 1, one_core=one_core)
 
     def run(item: Any) -> Any:
         return jax.tree.map(np.asarray, program(shared, item))

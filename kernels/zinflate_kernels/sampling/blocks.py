@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from zinflate_kernels import sharing
+from zinflate_kernels.compiling import ONE_CORE
 
 # (key, state, data, iteration) -> (state, draw). It must be hashable and equal from call to call.
 Step = Callable[[Array, Any, Any, Array], tuple[Any, dict[str, Array]]]
@@ -29,10 +30,7 @@ def _block(
     return sharing.whole(jax.lax.scan(advance, state, first + jnp.arange(length)))
 
 
-# XLA stops at 256-bit vectors unless told otherwise. The chains already have a core each, and splitting
-# their loops over cores too only adds to the compiling and the running.
-_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
-run_block = jax.jit(_block, static_argnums=(0, 1), compiler_options=_OPTIONS)
+run_block = jax.jit(_block, static_argnums=(0, 1), compiler_options=ONE_CORE)
 
 
 @partial(jax.jit, static_argnums=(0, 1))

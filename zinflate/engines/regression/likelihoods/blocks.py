@@ -119,7 +119,7 @@ class Blocks(Quadrature):
             # Dealt or not, a climb then has one program.
             first = stage.first_modes(self.layout, capacity, self.tables, np)
             tasks = [task._replace(modes=first) if task.modes is None else task for task in tasks]
-        return device.run_all(stage.climb, (self.layout, capacity), self.tables, tasks, self.width)
+        return device.run_all(stage.climb, (self.layout, capacity), self.tables, tasks, self.width, one_core=True)
 
     def _run(self, capacity: stage.Capacity, tasks: list[stage.Task]) -> list[Maximum]:
         run = functools.partial(self._call, capacity._replace(blocks=min(capacity.blocks, _MOST_BLOCKS)))

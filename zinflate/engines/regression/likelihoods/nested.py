@@ -95,7 +95,7 @@ class Nested(Quadrature):
     def _end(self, static: tuple[Layout, Capacity], climb: Climb) -> Maximum:
         def run(task: Task, scores: np.ndarray, differenced: bool) -> Maximum:
             job = coarse.Job._make((task, scores, np.bool_(differenced)))
-            return device.run_all(coarse.climb, static, self.data, [job])[0]
+            return device.run_all(coarse.climb, static, self.data, [job], one_core=True)[0]
 
         task, scores = self.task(0, climb, 0, self.block_count), self._scores
         if climb.level == 0:
