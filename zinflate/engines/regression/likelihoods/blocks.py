@@ -47,7 +47,7 @@ class Quadrature(Likelihood):
         return max(rungs) < tiles.RUNGS and _tile_count(self.layout, rungs) <= _MOST_TILES
 
     def rungs_for(self, nodes: tuple[int, ...]) -> tuple[int, ...]:
-        return tiles.rungs_for(self.layout, nodes) if nodes else ()
+        return tiles.rungs_for(self.layout, nodes) if nodes else self.least_rungs
 
     def capacity(self, rules: Sequence[tuple[int, ...]]) -> stage.Capacity:
         if not self.axes:
