@@ -10,6 +10,8 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
+from zinflate_kernels.block_matrices import Arrowhead
+
 _FIRST_RADIUS = 2.0
 _SMALLEST_RADIUS = 1e-7
 # Curvature below this counts as none, so a ridge or a plateau can be a maximum.
@@ -24,11 +26,11 @@ class Status(IntEnum):
 
 
 class Expansion(NamedTuple):
-    """A function's value (), gradient (P,) and Hessian (P, P) at one point."""
+    """A function's value (), gradient (P,) and Hessian at one point. That is (P, P) or an `Arrowhead`."""
 
     value: Array
     gradient: Array
-    hessian: Array
+    hessian: Any
 
 
 class Maximum(NamedTuple):
@@ -48,9 +50,9 @@ class Progress(NamedTuple):
     radius: Array
 
     @classmethod
-    def at(cls, start: Any, memory: Any) -> "Progress":
+    def at(cls, start: Any, memory: Any, blank: Arrowhead | None = None) -> "Progress":
         size = start.size
-        nothing = Expansion._make((np.float64(-np.inf), np.zeros(size), np.zeros((size, size))))
+        nothing = Expansion._make((np.float64(-np.inf), np.zeros(size), blank or np.zeros((size, size))))
         untried = Maximum._make((start, nothing, np.int64(Status.OUT_OF_STEPS), np.int64(0), memory))
         return cls._make((untried, np.zeros(size), np.float64(1), np.float64(_FIRST_RADIUS)))
 
@@ -65,26 +67,29 @@ def maximise(
     tolerance: Array | float,
     max_evaluations: Array | int,
     memory: Any = None,
+    blank: Arrowhead | None = None,
 ) -> Maximum:
     """Climb from `start` until a Newton step promises less than `tolerance`.
 
     `expand(position, memory)` returns the expansion and a new `memory`, any arrays that speed up its next
     call. It is traced once. Only coordinates marked `free` move. They should be scaled so that a step
-    of 1 is large but not absurd.
+    of 1 is large but not absurd. If the Hessians are arrowheads, `blank` is any of their shape, and all past
+    its corner is free.
     """
 
     def turn(progress: Progress) -> Progress:
         found, remembered = expand(progress.best.position + progress.step, progress.best.memory)
         return advance(progress, (found, remembered, free, tolerance))
 
-    return lax.while_loop(lambda progress: progress.unfinished(max_evaluations), turn, Progress.at(start, memory)).best
+    untried = Progress.at(start, memory, blank)
+    return lax.while_loop(lambda progress: progress.unfinished(max_evaluations), turn, untried).best
 
 
 def advance(progress: Progress, news: tuple[Expansion, Any, Array, Array | float]) -> Progress:
     """One turn of `maximise`. `news` is the expansion that was wanted, its memory, `free` and `tolerance`."""
     (best, step, promised, radius), (found, remembered, free, tolerance) = progress, news
     first = best.evaluations == 0
-    finite = jnp.isfinite(found.value + found.hessian.sum() + found.gradient.sum())
+    finite = jnp.isfinite(sum(part.sum() for part in jax.tree.leaves(found)))
     quality = _gain(best.expansion, found, step, promised) / promised
     accepted = first | (finite & (quality > 0.01))
     position, expansion, remembered = jax.tree.map(
@@ -110,20 +115,32 @@ def _gain(old: Expansion, new: Expansion, step: Array, promised: Array) -> Array
     return jnp.where((promised < 0.5) & (jnp.abs(by_value) < noise), by_slopes, by_value)
 
 
+def _curvature(hessian: Any, free: Array) -> Any:
+    """Minus the Hessian, with the identity where it is not `free`."""
+    if isinstance(hessian, Arrowhead):
+        free = free[: len(hessian.corner)]
+        return Arrowhead(_curvature(hessian.corner, free), jnp.where(free, -hessian.edge, 0.0), -hessian.blocks)
+    curvature = jnp.where(free[:, None] & free[None, :], -hessian, jnp.eye(free.size))
+    # Rounding must not make a flat direction look like a saddle.
+    return curvature + jnp.diag(1e-14 * jnp.abs(jnp.diag(curvature)))
+
+
+def _damped_step(curvature: Any, gradient: Array, damping: Array) -> Array:
+    if isinstance(curvature, Arrowhead):
+        return curvature.solve(gradient, damping)
+    factor = lax.linalg.cholesky(curvature + damping * jnp.eye(gradient.size), symmetrize_input=False)
+    return cho_solve((factor, True), gradient)
+
+
 def _trust_step(at: Expansion, free: Array, radius: Array) -> tuple[Array, Array, Array]:
     """The least damped Newton step within `radius`, the gain it promises, and whether it is undamped."""
-    identity = jnp.eye(free.size)
-    gradient = jnp.where(free, at.gradient, 0.0)
-    curvature = jnp.where(free[:, None] & free[None, :], -at.hessian, identity)
-    # Rounding must not make a flat direction look like a saddle.
-    curvature += jnp.diag(1e-14 * jnp.abs(jnp.diag(curvature)))
+    gradient, curvature = jnp.where(free, at.gradient, 0.0), _curvature(at.hessian, free)
     # With this much damping a concave function's step is at most 200 radii.
     useful = jnp.linalg.norm(gradient) / radius / 200
 
     def damp(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         damping = jnp.where(state[0] == 0, 1e-12, jnp.maximum(3 * state[0], useful))
-        factor = lax.linalg.cholesky(curvature + damping * identity, symmetrize_input=False)
-        step = cho_solve((factor, True), gradient)
+        step = _damped_step(curvature, gradient, damping)
         return damping, step, jnp.linalg.norm(step)
 
     def unusable(state: tuple[Array, Array, Array]) -> Array:

@@ -12,10 +12,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import cho_solve, solve_triangular
 
+from zinflate_kernels import block_matrices
+from zinflate_kernels.block_matrices import Arrowhead
 from zinflate_kernels.newton import Expansion, Maximum, maximise
 from zinflate_kernels.regression import stage
+from zinflate_kernels.regression.coarse_effects import Root, determinant_slopes, over_scores
 from zinflate_kernels.regression.layout import Layout, Tables
 from zinflate_kernels.regression.stage import Capacity, Subjects, Task
 
@@ -25,22 +27,38 @@ _DIFFERENCE = 1e-3
 class Nested(NamedTuple):
     """Blocks read the layout's parameters followed by the coarse effects, through `places`.
 
-    A position is the layout's parameters followed by the coarse roots' entries. Coarse effect k is the
-    sum over m of `entries[roots[k, m]] * scores[sources[k, m]]`, where entry -1 is 0.
+    A position is the layout's parameters followed by the entries that `roots` numbers, as in `Root.of`.
     """
 
     tables: Tables
     places: Array
     roots: Array
-    sources: Array
 
-    def effects(self, entries: Array, scores: Array) -> Array:
-        return (jnp.append(entries, 0.0)[self.roots] * scores[self.sources]).sum(1)
+    def blank(self, size: int) -> Expansion:
+        """Of `size` parameters and the coarse effects."""
+        count, width = self.roots.shape[1:]
+        hessian = Arrowhead(jnp.zeros((size, size)), jnp.zeros((count * width, size)), jnp.zeros((count, width, width)))
+        return Expansion(jnp.zeros(()), jnp.zeros(size + count * width), hessian)
 
-    def factored(self, entries: Array, information: Array) -> tuple[Array, Array]:
-        """The matrix from scores to effects, and the Cholesky factor of the scores' precision."""
-        root = jax.jacfwd(self.effects, 1)(entries, jnp.zeros(len(self.roots)))
-        return root, jnp.linalg.cholesky(jnp.eye(len(root)) + root.T @ information @ root)
+    def expand(
+        self, layout: Layout, capacity: Capacity, task: Task, parameters: Array, subjects: Subjects
+    ) -> tuple[Expansion, Subjects]:
+        """The log-likelihood over the layout's parameters and the coarse effects."""
+        fine, (count, width) = layout.size, self.roots.shape[1:]
+
+        def add(index: Array, total: Expansion, terms: tuple[Expansion, Array]) -> Expansion:
+            (value, gradient, half), rows = terms[0], self.places[index]
+            # Effects of different blocks of the arrowhead share no subject, so they can share a column.
+            columns = jnp.where(rows < fine, rows, fine + (rows - fine) % width)
+            hessian = total.hessian.at[rows[:, None], columns].add(half + half.T)
+            return Expansion(total.value + value, total.gradient.at[rows].add(gradient), hessian)
+
+        nothing = Expansion(jnp.zeros(()), 0 * parameters, jnp.zeros((parameters.size, fine + width)))
+        stated = layout, capacity, self.tables, task, subjects
+        total, subjects = stage.sum_blocks(*stated, lambda index: parameters[self.places[index]], add, nothing)
+        top, rest = jnp.split(total.hessian, [fine])
+        hessian = Arrowhead(top[:, :fine], rest[:, :fine], rest[:, fine:].reshape(count, width, width))
+        return total._replace(hessian=hessian), subjects
 
 
 class Summit(NamedTuple):
@@ -49,6 +67,20 @@ class Summit(NamedTuple):
     centre: Array
     blocks: Expansion
     subjects: Subjects
+
+
+class Mode(NamedTuple):
+    """The coarse scores' mode, their precision's factors, and the change of (position, mode) with the position."""
+
+    top: Maximum
+    factors: Array
+    slopes: Array
+
+    @classmethod
+    def at(cls, top: Maximum) -> "Mode":
+        corner, edge, blocks = top.expansion.hessian
+        factors = block_matrices.cholesky(-blocks)
+        return cls(top, factors, jnp.vstack([jnp.eye(len(corner)), block_matrices.solve(factors, edge)]))
 
 
 class Tilt(NamedTuple):
@@ -93,82 +125,56 @@ def climb(layout: Layout, capacity: Capacity, data: Nested, job: Job) -> Maximum
     task = job.task
     rough = ~task.free[layout.size :].any()
     coarsest = ~task.rungs.any()
-    size, fine, count = task.start.size, layout.size, len(data.roots)
-    directions = jnp.flatnonzero(task.free, size=size)
-
-    def half_log_determinant(entries: Array, summit: Summit) -> Array:
-        return jnp.log(jnp.diag(data.factored(entries, -summit.blocks.hessian[fine:, fine:])[1])).sum()
-
-    def block_parameters(point: Array) -> Array:
-        return jnp.concatenate([point[:fine], data.effects(point[fine:size], point[size:])])
+    size, fine, count = task.start.size, layout.size, job.scores.size
+    directions, blank = jnp.flatnonzero(task.free, size=size), data.blank(size)
 
     def joint(rungs: Array, point: Array, last: Summit) -> tuple[Expansion, Summit]:
         """The log integrand over (position, coarse scores)."""
-        centre = block_parameters(point)
-        blocks, subjects = stage.expand(
-            layout, capacity, data.tables, task._replace(rungs=rungs), centre, last.subjects, data.places
-        )
+        parameters, entries, scores = jnp.split(point, [fine, size])
+        centre = jnp.concatenate([parameters, Root.of(data.roots, entries).times(scores)])
+        blocks, subjects = data.expand(layout, capacity, task._replace(rungs=rungs), centre, last.subjects)
+        return over_scores(data.roots, entries, scores, blocks), Summit(centre, blocks, subjects)
 
-        def quadratic(near: Array) -> Array:
-            change = block_parameters(near) - centre
-            return (
-                blocks.value + change @ (blocks.gradient + blocks.hessian @ change / 2) - near[size:] @ near[size:] / 2
-            )
-
-        expansion = Expansion(*jax.value_and_grad(quadratic)(point), jax.hessian(quadratic)(point))
-        return expansion, Summit(centre, blocks, subjects)
-
-    def mode_slopes(hessian: Array) -> Array:
-        """The change of (position, mode) with each coordinate of the position."""
-        return jnp.vstack(
-            [
-                jnp.eye(size),
-                cho_solve((jnp.linalg.cholesky(-hessian[size:, size:]), True), hessian[size:, :size]),
-            ]
-        )
-
-    def visit(turn: Array, state: tuple[Maximum, Array]) -> tuple[Maximum, Array]:
+    def visit(turn: Array, state: tuple[Mode, Array]) -> tuple[Mode, Array]:
         """Turn 0 finds the mode. The others evaluate the coarsest rule: there if need be, then along each slope."""
         base, heights = state
         turn += (turn > 0) & coarsest
-        slope = mode_slopes(base.expansion.hessian)[:, directions[turn - 2]]
-        start, rungs = base.position + jnp.where(turn > 1, _DIFFERENCE * slope, 0.0), task.rungs * (turn == 0)
-        free = jnp.where(jnp.arange(size + count) < size, rough & jnp.pad(task.free, (0, count)), True)
+        start = base.top.position + jnp.where(turn > 1, _DIFFERENCE * base.slopes[:, directions[turn - 2]], 0.0)
+        free = jnp.pad(rough & task.free, (0, count), constant_values=True)
         limits = jnp.where(rough, task.tolerance, 1e-9), jnp.where(turn == 0, 60, 1)
-        found = maximise(partial(joint, rungs), start, free, *limits, base.memory)
-        heights = heights.at[turn].set(half_log_determinant(found.position[fine:size], found.memory))
+        integrand = partial(joint, task.rungs * (turn == 0))
+        found = Mode.at(maximise(integrand, start, free, *limits, base.top.memory, blank.hessian))
+        heights = heights.at[turn].set(block_matrices.half_log_determinant(found.factors))
         return jax.tree.map(lambda new, old: jnp.where(turn == 0, new, old), found, base), heights
 
-    def expand(position: Array, memory: tuple[Maximum, Tilt]) -> tuple[Expansion, tuple[Maximum, Tilt]]:
+    def expand(position: Array, memory: tuple[Mode, Tilt]) -> tuple[Expansion, tuple[Mode, Tilt]]:
         last, tilt = memory
         # The mode is first guessed from the last one and its slopes.
-        shift = mode_slopes(last.expansion.hessian) @ (position - last.position[:size])
-        guess = last.position + jnp.where(jnp.isfinite(shift) & (jnp.abs(shift).max() < 1), shift, 0.0)
-        state = last._replace(position=guess.at[:size].set(position)), jnp.zeros(size + 2)
+        shift = last.slopes @ (position - last.top.position[:size])
+        guess = last.top.position + jnp.where(jnp.isfinite(shift) & (jnp.abs(shift).max() < 1), shift, 0.0)
+        state = last._replace(top=last.top._replace(position=guess.at[:size].set(position))), jnp.zeros(size + 2)
         base, heights = lax.fori_loop(0, jnp.where(job.differenced, 2 + task.free.sum() - coarsest, 1), visit, state)
-        value, gradient, hessian = base.expansion
-        slopes = mode_slopes(hessian)
-        direct, linear = jax.linearize(
-            lambda entries: jax.grad(half_log_determinant)(entries, base.memory), position[fine:]
-        )
-        bend = jnp.pad(jax.vmap(linear)(jnp.eye(size - fine)), ((fine, 0), (fine, 0)))
+        (value, gradient, (corner, edge, _)), curved = base.top.expansion, base.top.memory.blocks.hessian.blocks
+        direct, bend = determinant_slopes(data.roots, position[fine:], curved, base.factors)
+        bend = jnp.pad(bend, ((fine, 0), (fine, 0)))
         rises = heights[1 + task.free.cumsum()] - heights[1 - coarsest]
         # The last term takes the known part of the bias out of the forward differences.
         slope = rises / _DIFFERENCE - _DIFFERENCE / 2 * jnp.diag(bend)
         slope = jnp.where(job.differenced, slope, jnp.pad(direct, (fine, 0)))
         tilt = tilt.moved(position, jnp.where(task.free, slope, 0.0), bend * task.free * task.free[:, None])
-        gradient = jnp.where(task.free & ~rough, gradient @ slopes - tilt.slope, 0.0)
-        hessian = slopes.T @ hessian @ slopes - bend - tilt.left_out
+        gradient = jnp.where(task.free & ~rough, gradient @ base.slopes - tilt.slope, 0.0)
+        hessian = corner + edge.T @ base.slopes[size:] - bend - tilt.left_out
         return Expansion(value - jnp.where(rough, 0.0, heights[0]), gradient, hessian), (base, tilt)
 
-    blank, flat = (Expansion(jnp.zeros(()), jnp.zeros(n + count), -jnp.eye(n + count)) for n in (size, fine))
-    summit = Summit(flat.gradient, flat, stage.no_subjects(layout, capacity, data.tables, fine + count))
-    first = Maximum(jnp.concatenate([task.start, job.scores]), blank, jnp.zeros((), int), jnp.zeros((), int), summit)
+    flat = data.blank(fine)
+    summit = Summit(flat.gradient, flat, stage.no_subjects(layout, capacity, data.tables, 0))
+    top = Maximum(jnp.concatenate([task.start, job.scores]), blank, jnp.zeros((), int), jnp.zeros((), int), summit)
+    first = Mode(top, blank.hessian.blocks, jnp.zeros((size + count, size)))
     level = Tilt(task.start, jnp.zeros(size), jnp.zeros((size, size)))
     found = stage.solve(
         task._replace(max_evaluations=jnp.where(rough, 1, task.max_evaluations)), expand, (first, level)
     )
-    joint_mode, tilt = found.memory
+    (joint_mode, _, _), tilt = found.memory
     return found._replace(
         position=jnp.where(rough, joint_mode.position[:size], found.position),
         expansion=found.expansion._replace(hessian=found.expansion.hessian + tilt.left_out),
@@ -186,9 +192,10 @@ def weigh(
     summit. The sum of all that is returned is then the log of an unbiased estimate of the likelihood.
     """
     (data, task, (centre, (_, gradient, hessian), subjects)), (position, noise), fine = shared, point, layout.size
-    root, factor = data.factored(position[fine:], -hessian[fine:, fine:])
-    slope = gradient[fine:] + hessian[fine:] @ (jnp.pad(position[:fine], (0, len(root))) - centre)
-    scores = solve_triangular(factor, solve_triangular(factor, root.T @ slope, lower=True) + noise, lower=True, trans=1)
-    parameters = jnp.concatenate([position[:fine], root @ scores])
-    units = stage.expand(layout, capacity, data.tables, task, parameters, subjects, data.places)[1].loglik
-    return units, (noise @ noise - scores @ scores) / 2 - jnp.log(jnp.diag(factor)).sum()
+    root = Root.of(data.roots, position[fine:])
+    factors = block_matrices.cholesky(root.precision(hessian.blocks))
+    slope = (gradient + hessian @ (jnp.pad(position[:fine], (0, noise.size)) - centre))[fine:]
+    scores = block_matrices.solve(factors, root.transposed_times(slope)) + block_matrices.coloured(factors, noise)
+    parameters = jnp.concatenate([position[:fine], root.times(scores)])
+    units = data.expand(layout, capacity, task, parameters, subjects)[1].loglik
+    return units, (noise @ noise - scores @ scores) / 2 - block_matrices.half_log_determinant(factors)

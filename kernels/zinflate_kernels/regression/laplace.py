@@ -1,7 +1,7 @@
 """Laplace's approximation for any number of grouping factors.
 
-The finest factor's effects are block diagonal and are eliminated first, which leaves a dense Schur
-complement over the coarse factors' effects.
+The finest factor's effects are block diagonal and are eliminated first, which leaves a Schur complement
+over the coarse factors' effects. That has dense blocks, or only one where the factors are crossed.
 """
 
 from dataclasses import dataclass
@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.linalg import cho_solve
 
+from zinflate_kernels import block_matrices
 from zinflate_kernels.newton import Expansion, Maximum
 from zinflate_kernels.regression.layout import Layout, row_loglik
 from zinflate_kernels.regression.stage import Task, solve
@@ -32,7 +32,11 @@ class Structure:
 
     layout: Layout
     factors: tuple[tuple[str, ...], ...]
-    coarse_size: int
+    coarse_shape: tuple[int, int]
+
+    @property
+    def coarse_size(self) -> int:
+        return self.coarse_shape[0] * self.coarse_shape[1]
 
     @property
     def owners(self) -> tuple[str, ...]:
@@ -91,7 +95,7 @@ class Latent(NamedTuple):
 
 def evaluate(structure: Structure, rows: Rows, position: Array, at: Scores, least_pivot: float) -> Point:
     layout, owners, (size, subjects) = structure.layout, structure.owners, at.fine.shape
-    (segment,), parts, coarse_size = layout.segments, tuple(dict.fromkeys(owners)), at.coarse.size
+    (segment,), parts, (count, width) = layout.segments, tuple(dict.fromkeys(owners)), structure.coarse_shape
     where = structure.root_positions
     # How far a unit of each standard score moves each part's predictor, in the order of `owners`.
     loadings = {
@@ -124,14 +128,16 @@ def evaluate(structure: Structure, rows: Rows, position: Array, at: Scores, leas
     spread = inverse_root(jnp.eye(size)[..., None] + by_subject(second[:size, :size]), least_pivot)
     cross = jnp.zeros((size, *rows.met.shape)).at[:, rows.subject, rows.local].add(second[:size, size:])
     coupling = jnp.stack(transposed_times(spread[..., None], cross))
-    schur = jnp.eye(coarse_size).at[rows.coarse[:, None], rows.coarse].add(second[size:, size:])
-    if rows.met.shape[1] == coarse_size:
+    schur = jnp.tile(jnp.eye(width), (count, 1)).at[rows.coarse[:, None], rows.coarse % width].add(second[size:, size:])
+    if rows.met.shape[1] == at.coarse.size:
         schur -= jnp.einsum("esj,esk->jk", coupling, coupling)
     else:
-        schur = schur.at[rows.met[:, :, None], rows.met[:, None]].add(
+        schur = schur.at[rows.met[:, :, None], rows.met[:, None] % width].add(
             -(coupling[..., None] * coupling[:, :, None]).sum(0)
         )
-    return Point(values, gradient, Factored(spread, coupling, jnp.linalg.cholesky(schur)))
+    return Point(
+        values, gradient, Factored(spread, coupling, block_matrices.cholesky(schur.reshape(count, width, width)))
+    )
 
 
 def newton_step(rows: Rows, curvature: Factored, gradient: Scores) -> Scores:
@@ -140,7 +146,7 @@ def newton_step(rows: Rows, curvature: Factored, gradient: Scores) -> Scores:
     reduced = gradient.coarse.at[rows.met].add(-(coupling * scaled[..., None]).sum(0))
     if not reduced.size:
         return Scores(jnp.stack(lower_times(spread, scaled)), reduced)
-    coarse = cho_solve((schur_root, True), reduced)
+    coarse = block_matrices.solve(schur_root, reduced)
     # Where the integrand is not concave, a short step up the slope will do.
     coarse = jnp.where(jnp.isfinite(coarse), coarse, 0.3 * jnp.tanh(reduced))
     return Scores(jnp.stack(lower_times(spread, scaled - (coupling * coarse[rows.met]).sum(-1))), coarse)
@@ -184,7 +190,8 @@ def _loglik(position: Array, structure: Structure, rows: Rows, modes: Scores) ->
     modes = jax.tree.map(jnp.add, modes, newton_step(rows, lax.stop_gradient(near.curvature), near.gradient))
     values, _, (spread, _, schur_root) = evaluate(structure, rows, position, modes, 1e-6)
     by_subject = values + log(jnp.diagonal(spread).prod(-1))
-    return by_subject.sum() - modes.coarse @ modes.coarse / 2 - jnp.log(jnp.diag(schur_root)).sum(), by_subject
+    coarse = modes.coarse @ modes.coarse / 2 + block_matrices.half_log_determinant(schur_root)
+    return by_subject.sum() - coarse, by_subject
 
 
 def origin(structure: Structure, rows: Rows) -> Scores:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.linalg import solve_triangular
 
+from zinflate_kernels import block_matrices
 from zinflate_kernels.regression import laplace, priors, stage
 from zinflate_kernels.regression.layout import Layout
 from zinflate_kernels.small_matrices import lower_times
@@ -80,7 +80,7 @@ class Joint:
         )
         scaled = noise
         if coarse.size:
-            coarse = solve_triangular(schur_root, coarse, lower=True, trans="T")
+            coarse = block_matrices.coloured(schur_root, coarse)
             scaled -= (coupling * coarse[rows.met]).sum(-1)
         at = laplace.Scores(
             modes.fine + step.fine + jnp.stack(lower_times(spread, scaled)),
@@ -88,4 +88,5 @@ class Joint:
         )
         values = laplace.evaluate(self.structure, rows, position, at, 0.2).values
         by_subject = values + log(jnp.diagonal(spread).prod(-1)) + (noise**2).sum(0) / 2
-        return by_subject, log_prior - at.coarse @ at.coarse / 2 - jnp.log(jnp.diag(schur_root)).sum(), noise
+        rest = log_prior - at.coarse @ at.coarse / 2 - block_matrices.half_log_determinant(schur_root)
+        return by_subject, rest, noise

@@ -66,46 +66,51 @@ def no_subjects(layout: Layout, capacity: Capacity, tables: Tables, size: int, m
     return Subjects(jnp.zeros((size, size)), jnp.zeros((len(modes), modes.shape[-1])), modes)
 
 
-def expand(
+def sum_blocks(
     layout: Layout,
     capacity: Capacity,
     tables: Tables,
     task: Task,
-    position: Array,
     subjects: Subjects,
-    places: Array | None = None,
-) -> tuple[Expansion, Subjects]:
-    """The log-likelihood less its constant, summed over the task's blocks.
-
-    If there are `places` (blocks, layout's parameters), block b reads `position[places[b]]`.
-    """
-    size, (_, loglik, modes) = position.size, subjects
-    nothing = Expansion(jnp.zeros(()), jnp.zeros(size), jnp.zeros((size, size))), jnp.zeros((size, size))
+    parameters: Callable[[Array], Array],
+    add: Callable[[Array, Any, tuple[Expansion, Array]], Any],
+    nothing: Any,
+) -> tuple[Any, Subjects]:
+    """Integrate each of the task's blocks at `parameters(index)`, and `add(index, totals, Block.expand(...))`."""
 
     def add_block(index: Array, state: Any) -> Any:
         totals, loglik, modes, weights = state
-        own = position if places is None else position[places[index]]
+        own = parameters(index)
         block = Block(layout, tables, task.first_block + index * task.stride, own, layout.root(own), task.rungs)
         integral = block.integrate(modes[index], weights)
-        add = operator.add if places is None else partial(_add_at, places[index])
         loglik, modes = loglik.at[index].set(integral.loglik), modes.at[index].set(integral.centres)
-        return jax.tree.map(add, totals, block.expand(integral)), loglik, modes, integral.weights
+        return add(index, totals, block.expand(integral)), loglik, modes, integral.weights
+
+    _, loglik, modes = subjects
+    weights = jnp.zeros(((1 + layout.mixture) * capacity.tiles, *tiles.tile_shape(layout), loglik.shape[-1]))
+    totals, loglik, modes, _ = lax.fori_loop(0, task.block_count, add_block, (nothing, loglik, modes, weights))
+    return totals, subjects._replace(loglik=loglik, modes=modes)
+
+
+def expand(
+    layout: Layout, capacity: Capacity, tables: Tables, task: Task, position: Array, subjects: Subjects
+) -> tuple[Expansion, Subjects]:
+    """The log-likelihood less its constant, summed over the task's blocks."""
+    size = position.size
+    nothing = Expansion(jnp.zeros(()), jnp.zeros(size), jnp.zeros((size, size))), jnp.zeros((size, size))
+
+    def add(_: Array, totals: Any, terms: Any) -> Any:
+        return jax.tree.map(operator.add, totals, terms)
 
     if layout.effects:
-        weights = jnp.zeros(((1 + layout.mixture) * capacity.tiles, *tiles.tile_shape(layout), loglik.shape[-1]))
-        (total, products), loglik, modes, _ = lax.fori_loop(
-            0, task.block_count, add_block, (nothing, loglik, modes, weights)
-        )
+        stated = layout, capacity, tables, task, subjects
+        (total, products), subjects = sum_blocks(*stated, lambda _: position, add, nothing)
     else:
         rows = partial(independent.expand_block, layout, position, task.tolerance < _ROUGH)
         total, products = sum_over_slices(
             tables.rows[0], task.first_block, task.block_count, rows, nothing, task.stride
         )
-    return total._replace(hessian=total.hessian + total.hessian.T), Subjects(products, loglik, modes)
-
-
-def _add_at(place: Array, total: Array, term: Array) -> Array:
-    return total.at[jnp.ix_(*[place] * term.ndim)].add(term)
+    return total._replace(hessian=total.hessian + total.hessian.T), subjects._replace(score_products=products)
 
 
 def solve(task: Task, likelihood: Callable[[Array, Any], tuple[Expansion, Any]], memory: Any) -> Maximum:

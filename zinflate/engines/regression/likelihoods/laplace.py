@@ -10,56 +10,28 @@ from zinflate import device
 from zinflate.engines.regression.climbs import Climb, Peak
 from zinflate.engines.regression.likelihoods import packing
 from zinflate.engines.regression.likelihoods.base import Likelihood
+from zinflate.engines.regression.likelihoods.clans import Clans, local_indices, too_large
 from zinflate.engines.regression.sample import Sample
 from zinflate.engines.regression.scaling import Scaling
-from zinflate.errors import InputError
 from zinflate_kernels.padding import snug_size
 from zinflate_kernels.regression import laplace
 from zinflate_kernels.regression.layout import WEIGHT
 
-MOST_COARSE_EFFECTS = 6000
 _MOST_COUPLINGS = 200_000_000
 # A scattered sum costs about this many terms of a matrix product.
 _SCATTER_COST = 25
-
-
-def coarse_indices(sample: Sample, scaling: Scaling) -> tuple[np.ndarray, int]:
-    """Number the coarse effects by factor, group and effect. Returns each row's (effects, rows), and how many."""
-    found, count = [np.zeros((0, len(sample.y)), int)], 0
-    for groups, effects in zip(sample.groups[1:], scaling.random[1:], strict=True):
-        size = len(effects.parts)
-        found.append(count + groups * size + np.arange(size)[:, None])
-        count += effects.count * size
-    return np.vstack(found), count
-
-
-def local_indices(owners: np.ndarray, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Renumber `indices` within each owner: `met[owners, local] == indices`. Returns `local` and `met`."""
-    span = indices.max(initial=0) + 1
-    pairs, inverse = np.unique(owners * span + indices, return_inverse=True)
-    counts = np.bincount(pairs // span, minlength=owners.max() + 1)
-    within = np.arange(len(pairs)) - (counts.cumsum() - counts)[pairs // span]
-    met = np.zeros((len(counts), counts.max()), int)
-    met[pairs // span, within] = pairs % span
-    return within[inverse].reshape(indices.shape), met
 
 
 class Laplace(Likelihood):
     def __init__(self, sample: Sample, scaling: Scaling):
         self.scaling, self.subject_count = scaling, scaling.random[0].count
         layout = dataclasses.replace(packing.layout_of(sample, [scaling]), effects=())
-        indices, effect_count = coarse_indices(sample, scaling)
-        count = snug_size(effect_count, 8) if effect_count else 0
-        subjects = snug_size(self.subject_count, 32)
+        self.clans = clans = Clans(sample)
+        indices, count, subjects = clans.indices, clans.size, snug_size(self.subject_count, 32)
         local, met = local_indices(sample.groups[0], indices)
-        dense = _SCATTER_COST * met.shape[1] ** 2 >= count**2
-        couplings = subjects * (count * len(scaling.random[0].parts) if dense else met.shape[1] ** 2)
-        if effect_count > MOST_COARSE_EFFECTS or couplings > _MOST_COUPLINGS:
-            names = ", ".join(f"'{g.name}' ({g.count:,} groups)" for g in sample.terms.groupings)
-            raise InputError(
-                f"The grouping factors {names} are too large to cross. The limits are {MOST_COARSE_EFFECTS:,} "
-                f"effects outside the finest factor, and {_MOST_COUPLINGS:,} pairs of effects that meet."
-            )
+        dense = clans.shape[0] == 1 and _SCATTER_COST * met.shape[1] ** 2 >= count**2
+        if subjects * (count * len(scaling.random[0].parts) if dense else met.shape[1] ** 2) > _MOST_COUPLINGS:
+            raise too_large(sample, f"{_MOST_COUPLINGS:,} pairs of effects that meet")
         if dense:
             local, met = indices, np.arange(count)[None].repeat(subjects, axis=0)
         met = np.pad(met, ((0, subjects - len(met)), (0, 0)))
@@ -72,7 +44,7 @@ class Laplace(Likelihood):
         slopes = np.vstack([effects.slopes for effects in scaling.random])
         by_row = slopes[:, rows], sample.groups[0][rows], indices[:, rows], local[:, rows]
         self.rows = jax.device_put(laplace.Rows._make((strip, *by_row, met)))
-        self.structure = laplace.Structure(layout, tuple(effects.parts for effects in scaling.random), count)
+        self.structure = laplace.Structure(layout, tuple(effects.parts for effects in scaling.random), clans.shape)
         roots = self.structure.root_positions
         fixed = packing.kernel_positions(layout, dataclasses.replace(scaling, random=()))
         free = np.concatenate([effects.free[np.tril_indices_from(effects.free)] for effects in scaling.random])
@@ -91,9 +63,5 @@ class Laplace(Likelihood):
     def posterior(self, position: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
         """Each factor's modes (effects, groups), and the finest one's spread, all as standard scores."""
         ((modes, spread),) = device.run_all(laplace.posterior, (self.structure,), self.rows, [self.padded(position)])
-        found, start = [modes.fine[:, : self.subject_count]], 0
-        for effects in self.scaling.random[1:]:
-            found.append(
-                modes.coarse[start : (start := start + effects.count * len(effects.parts))].reshape(effects.count, -1).T
-            )
-        return found, spread[..., : self.subject_count]
+        coarse = (modes.coarse[places] for places in self.clans.places)
+        return [modes.fine[:, : self.subject_count], *coarse], spread[..., : self.subject_count]

@@ -10,16 +10,15 @@ from zinflate import device
 from zinflate.engines.regression.climbs import FINE, Climb, Peak
 from zinflate.engines.regression.likelihoods import packing
 from zinflate.engines.regression.likelihoods.blocks import Quadrature, Weigher
-from zinflate.engines.regression.likelihoods.laplace import coarse_indices, local_indices
+from zinflate.engines.regression.likelihoods.clans import Clans, local_indices
 from zinflate.engines.regression.sample import Sample
 from zinflate.engines.regression.scaling import Scaling
 from zinflate_kernels.newton import Maximum, Status
-from zinflate_kernels.padding import padded_size
 from zinflate_kernels.regression import coarse, tiles
 from zinflate_kernels.regression.layout import Layout
 from zinflate_kernels.regression.stage import Capacity, Task
 
-MOST_COARSE_EFFECTS = 1024
+MOST_LINKED = 1024
 MOST_IN_A_BLOCK = 64
 # An axis with less curvature than this is on its way to a boundary.
 _FLAT = 0.005
@@ -36,7 +35,8 @@ class Seating:
         some_row[subjects] = np.arange(len(subjects))
         self.order = np.lexsort([groups[some_row] for groups in others])
         blocks = (np.argsort(self.order) // self.shape[1])[subjects]
-        indices, self.count = coarse_indices(sample, scaling)
+        self.clans = Clans(sample)
+        indices = self.clans.indices
         owners = np.array([part for effects in scaling.random[1:] for part in effects.parts])
         self.members = {part: np.flatnonzero(owners == part) for part in dict.fromkeys(owners.tolist())}
         self.local = {part: local_indices(blocks, indices[members]) for part, members in self.members.items()}
@@ -44,13 +44,13 @@ class Seating:
     @property
     def feasible(self) -> bool:
         widest = max(met.shape[1] for _, met in self.local.values())
-        return self.count <= MOST_COARSE_EFFECTS and widest <= MOST_IN_A_BLOCK
+        return self.clans.largest <= MOST_LINKED and widest <= MOST_IN_A_BLOCK
 
 
 class Nested(Quadrature):
     def __init__(self, sample: Sample, scaling: Scaling, seating: Seating):
         self._tilts: dict[bytes, np.ndarray] = {}
-        self._coarse_count = seating.count
+        self._coarse_count = sum(places.size for places in seating.clans.places)
         slopes = np.vstack([effects.slopes for effects in scaling.random[1:]])
         fixed = dict(scaling.fixed)
         for part, (local, met) in seating.local.items():
@@ -72,8 +72,8 @@ class Nested(Quadrature):
         for part, (_, met) in seating.local.items():
             first = layout.coefficients[part].start + len(scaling.coefficients[part])
             places[: self.block_count, first : first + met.shape[1]] = layout.size + met
-        self.data = jax.device_put(coarse.Nested._make((tables, places, *_coarse_roots(scaling, seating.count))))
-        self._scores = np.zeros(len(self.data.roots))
+        self.data = jax.device_put(coarse.Nested._make((tables, places, _coarse_roots(scaling, seating.clans))))
+        self._scores = np.zeros(seating.clans.size)
 
     def level_count(self, member: int) -> int:
         """At the first level the starts race with the coarse SDs held, which is many times cheaper."""
@@ -116,7 +116,7 @@ class Nested(Quadrature):
 
         def weigh(position: np.ndarray) -> tuple[np.ndarray, float]:
             # The noise follows from the position, so that a draw's units are those that gave it its weight.
-            noise = np.random.default_rng(position.view(np.uint32)).standard_normal(len(self.data.roots))
+            noise = np.random.default_rng(position.view(np.uint32)).standard_normal(self._scores.size)
             point = self.padded(position), noise
             units, weight = device.run_all(coarse.weigh, static, shared, [point])[0]
             return self.arrangements[0].by_subject(units), float(weight)
@@ -141,15 +141,10 @@ class Nested(Quadrature):
         return dataclasses.replace(peak, hessian=peak.hessian + half + half.T)
 
 
-def _coarse_roots(scaling: Scaling, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """`roots` and `sources` of the kernel, in the order of `coarse_indices`."""
-    shape = padded_size(count, 8), max(len(effects.parts) for effects in scaling.random[1:])
-    roots, sources, start = np.full(shape, -1), np.zeros(shape, int), 0
-    first_entry = scaling.roots[1][0, 0]
-    for effects, where in zip(scaling.random[1:], scaling.roots[1:], strict=True):
-        size = len(where)
-        own = slice(start, start + effects.count * size)
-        roots[own, :size] = np.tile(np.where(where >= 0, where - first_entry, -1), (effects.count, 1))
-        sources[own, :size] = np.arange(own.start, own.stop).reshape(-1, size).repeat(size, axis=0)
-        start = own.stop
-    return roots, sources
+def _coarse_roots(scaling: Scaling, clans: Clans) -> np.ndarray:
+    """The kernel's `roots`."""
+    roots, first_entry = np.full((max(map(len, clans.places)), clans.size), -1), scaling.roots[1][0, 0]
+    for places, where in zip(clans.places, scaling.roots[1:], strict=True):
+        for row, column in np.argwhere(where >= 0):
+            roots[row - column, places[row]] = where[row, column] - first_entry
+    return roots.reshape(-1, *clans.shape)

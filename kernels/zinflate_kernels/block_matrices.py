@@ -1,0 +1,67 @@
+"""Block diagonal matrices, held as (blocks, size, size), and such matrices with a dense border.
+
+A vector or a matrix that they act on has `blocks * size` rows.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy import linalg
+
+
+def _each(function: Callable[..., Array], *arrays: Array) -> Array:
+    if len(arrays[0]) == 1:
+        return function(*(array[0] for array in arrays))[None]
+    # Batched LAPACK calls from two threads can deadlock.
+    return lax.map(lambda own: function(*own), arrays)
+
+
+def _applied(function: Callable[[Array, Array], Array], blocks: Array, right: Array) -> Array:
+    return _each(function, blocks, right.reshape(*blocks.shape[:2], *right.shape[1:])).reshape(right.shape)
+
+
+def cholesky(blocks: Array) -> Array:
+    return _each(lambda block: lax.linalg.cholesky(block, symmetrize_input=False), blocks)
+
+
+def solve(factors: Array, right: Array) -> Array:
+    """With the matrix whose `cholesky` is `factors`."""
+    return _applied(lambda factor, own: linalg.cho_solve((factor, True), own), factors, right)
+
+
+def coloured(factors: Array, noise: Array) -> Array:
+    """Standard normal `noise`, given the precision whose `cholesky` is `factors`."""
+    return _applied(lambda factor, own: linalg.solve_triangular(factor, own, lower=True, trans=1), factors, noise)
+
+
+def half_log_determinant(factors: Array) -> Array:
+    return jnp.log(jnp.diagonal(factors, axis1=1, axis2=2)).sum()
+
+
+def times(blocks: Array, right: Array) -> Array:
+    return jnp.einsum("bij,bj...->bi...", blocks, right.reshape(*blocks.shape[:2], *right.shape[1:])).reshape(
+        right.shape
+    )
+
+
+class Arrowhead(NamedTuple):
+    """The symmetric matrix [[corner, edge'], [edge, blocks]]."""
+
+    corner: Array
+    edge: Array
+    blocks: Array
+
+    def __matmul__(self, vector: Array) -> Array:
+        head, tail = jnp.split(vector, [len(self.corner)])
+        return jnp.concatenate([self.corner @ head + tail @ self.edge, self.edge @ head + times(self.blocks, tail)])
+
+    def solve(self, vector: Array, damping: Array) -> Array:
+        """With `damping` added to the diagonal. NaN unless that matrix is positive definite."""
+        head, tail = jnp.split(vector, [len(self.corner)])
+        factors = cholesky(self.blocks + damping * jnp.eye(self.blocks.shape[1]))
+        solved = solve(factors, jnp.column_stack([self.edge, tail]))
+        reduced = jnp.column_stack([self.corner + damping * jnp.eye(head.size), head]) - self.edge.T @ solved
+        head = solve(cholesky(reduced[None, :, :-1]), reduced[:, -1])
+        return jnp.concatenate([head, solved[:, -1] - solved[:, :-1] @ head])
