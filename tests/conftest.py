@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -11,6 +12,9 @@ import zinflate as zi
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("quick")
+
+# As in the command line: tracing makes millions of objects that stay alive.
+gc.set_threshold(500_000)
 
 ROOT = Path(__file__).resolve().parents[1]
 

@@ -45,6 +45,8 @@ print(json.dumps([
 
 def start(folder, *arguments, devices=1):
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
+    # Nearly all the time goes to compiling, and programs for several devices are never kept.
+    environment["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
     command = [sys.executable, "-c", FITS, folder / "checkpoint", *arguments]
     return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)
 
