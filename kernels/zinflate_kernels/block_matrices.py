@@ -53,9 +53,9 @@ class Arrowhead(NamedTuple):
     edge: Array
     blocks: Array
 
-    def __matmul__(self, vector: Array) -> Array:
-        head, tail = jnp.split(vector, [len(self.corner)])
-        return jnp.concatenate([self.corner @ head + tail @ self.edge, self.edge @ head + times(self.blocks, tail)])
+    def __matmul__(self, right: Array) -> Array:
+        head, tail = jnp.split(right, [len(self.corner)])
+        return jnp.concatenate([self.corner @ head + self.edge.T @ tail, self.edge @ head + times(self.blocks, tail)])
 
     def solve(self, vector: Array, damping: Array) -> Array:
         """With `damping` added to the diagonal. NaN unless that matrix is positive definite."""

@@ -1,9 +1,7 @@
 """Several grouping factors: quadrature over the finest, then Laplace's approximation over the others.
 
 To a block of subjects the few coarse effects that it meets are further coefficients, so the blocks'
-exact derivatives give the coarse effects' mode and curvature. The slope of that curvature, a third
-derivative, comes from differences. The Hessian leaves out most of that slope's change, which matters only
-where the likelihood is nearly flat; the climb learns it from its steps.
+exact derivatives give the coarse effects' mode and curvature. `tilt.py` differentiates that curvature.
 """
 
 from functools import partial
@@ -20,8 +18,7 @@ from zinflate_kernels.regression import stage
 from zinflate_kernels.regression.coarse_effects import Root, determinant_slopes, over_scores
 from zinflate_kernels.regression.layout import Layout, Tables
 from zinflate_kernels.regression.stage import Capacity, Subjects, Task
-
-_DIFFERENCE = 1e-3
+from zinflate_kernels.regression.tilt import Mode, Sums, Survey, Tilt
 
 
 class Nested(NamedTuple):
@@ -69,44 +66,15 @@ class Summit(NamedTuple):
     subjects: Subjects
 
 
-class Mode(NamedTuple):
-    """The coarse scores' mode, their precision's factors, and the change of (position, mode) with the position."""
-
-    top: Maximum
-    factors: Array
-    slopes: Array
-
-    @classmethod
-    def at(cls, top: Maximum) -> "Mode":
-        corner, edge, blocks = top.expansion.hessian
-        factors = block_matrices.cholesky(-blocks)
-        return cls(top, factors, jnp.vstack([jnp.eye(len(corner)), block_matrices.solve(factors, edge)]))
-
-
-class Tilt(NamedTuple):
-    """The slope of half the log determinant at a position, and the change in it that the Hessian leaves out."""
-
-    position: Array
-    slope: Array
-    left_out: Array
-
-    def moved(self, position: Array, slope: Array, bend: Array) -> "Tilt":
-        """After a step, by the symmetric update of rank one. A long step says little about where it ends."""
-        step = position - self.position
-        surprise = slope - self.slope - (bend + self.left_out) @ step
-        length = jnp.linalg.norm(step)
-        usable = (length < 0.5) & (jnp.abs(surprise @ step) > 0.1 * length * jnp.linalg.norm(surprise))
-        update = jnp.where(usable & (length > _DIFFERENCE), jnp.outer(surprise, surprise) / (surprise @ step), 0.0)
-        return Tilt(position, slope, self.left_out + update)
-
-
 class Job(NamedTuple):
-    """`scores` start the search for the coarse effects' mode. Unless `differenced`, the tilt is only the part that
-    comes from the coarse roots directly, which costs no evaluation and leads near the maximum."""
+    """`scores` start the search for the coarse effects' mode. With nothing in the `survey`, the tilt is only the
+    part that comes from the coarse roots directly, which costs no evaluation and leads near the maximum.
+    `known_bend` is added to the tilt's."""
 
     task: Task
     scores: Array
-    differenced: Array
+    survey: Survey
+    known_bend: Array
 
 
 class End(NamedTuple):
@@ -122,11 +90,12 @@ def climb(layout: Layout, capacity: Capacity, data: Nested, job: Job) -> Maximum
 
     The result's `memory` is an `End`. Its Hessian owes nothing to the way that it came.
     """
-    task = job.task
+    task, survey = job.task, job.survey
     rough = ~task.free[layout.size :].any()
-    coarsest = ~task.rungs.any()
+    survey_rungs = jnp.minimum(task.rungs, survey.probes > 0)
+    same_rule = (survey_rungs == task.rungs).all()
     size, fine, count = task.start.size, layout.size, job.scores.size
-    directions, blank = jnp.flatnonzero(task.free, size=size), data.blank(size)
+    blank = data.blank(size)
 
     def joint(rungs: Array, point: Array, last: Summit) -> tuple[Expansion, Summit]:
         """The log integrand over (position, coarse scores)."""
@@ -135,44 +104,42 @@ def climb(layout: Layout, capacity: Capacity, data: Nested, job: Job) -> Maximum
         blocks, subjects = data.expand(layout, capacity, task._replace(rungs=rungs), centre, last.subjects)
         return over_scores(data.roots, entries, scores, blocks), Summit(centre, blocks, subjects)
 
-    def visit(turn: Array, state: tuple[Mode, Array]) -> tuple[Mode, Array]:
-        """Turn 0 finds the mode. The others evaluate the coarsest rule: there if need be, then along each slope."""
-        base, heights = state
-        turn += (turn > 0) & coarsest
-        start = base.top.position + jnp.where(turn > 1, _DIFFERENCE * base.slopes[:, directions[turn - 2]], 0.0)
+    def visit(turn: Array, state: tuple[Mode, Sums]) -> tuple[Mode, Sums]:
+        """Turn -1 finds the mode. The survey keeps to a coarse rule; if that is the task's, its turn 0 is spared."""
+        (base, sums), first = state, turn < 0
+        turn = jnp.maximum(turn + same_rule, 0)
+        move = jnp.where(first, 0.0, survey.move(turn, base, sums))
         free = jnp.pad(rough & task.free, (0, count), constant_values=True)
-        limits = jnp.where(rough, task.tolerance, 1e-9), jnp.where(turn == 0, 60, 1)
-        integrand = partial(joint, task.rungs * (turn == 0))
+        limits = jnp.where(rough, task.tolerance, 1e-9), jnp.where(first, 60, 1)
+        integrand, start = partial(joint, jnp.where(first, task.rungs, survey_rungs)), base.top.position + move
         found = Mode.at(maximise(integrand, start, free, *limits, base.top.memory, blank.hessian))
-        heights = heights.at[turn].set(block_matrices.half_log_determinant(found.factors))
-        return jax.tree.map(lambda new, old: jnp.where(turn == 0, new, old), found, base), heights
+        base = jax.tree.map(lambda new, old: jnp.where(first, new, old), found, base)
+        return base, survey.add(turn, base, sums, move, found)
 
     def expand(position: Array, memory: tuple[Mode, Tilt]) -> tuple[Expansion, tuple[Mode, Tilt]]:
-        last, tilt = memory
         # The mode is first guessed from the last one and its slopes.
+        last, tilt = memory
         shift = last.slopes @ (position - last.top.position[:size])
         guess = last.top.position + jnp.where(jnp.isfinite(shift) & (jnp.abs(shift).max() < 1), shift, 0.0)
-        state = last._replace(top=last.top._replace(position=guess.at[:size].set(position))), jnp.zeros(size + 2)
-        base, heights = lax.fori_loop(0, jnp.where(job.differenced, 2 + task.free.sum() - coarsest, 1), visit, state)
+        state = last._replace(top=last.top._replace(position=guess.at[:size].set(position))), Sums.empty(size, count)
+        base, sums = lax.fori_loop(-1, jnp.maximum(survey.turns - same_rule, 0), visit, state)
         (value, gradient, (corner, edge, _)), curved = base.top.expansion, base.top.memory.blocks.hessian.blocks
-        direct, bend = determinant_slopes(data.roots, position[fine:], curved, base.factors)
-        bend = jnp.pad(bend, ((fine, 0), (fine, 0)))
-        rises = heights[1 + task.free.cumsum()] - heights[1 - coarsest]
-        # The last term takes the known part of the bias out of the forward differences.
-        slope = rises / _DIFFERENCE - _DIFFERENCE / 2 * jnp.diag(bend)
-        slope = jnp.where(job.differenced, slope, jnp.pad(direct, (fine, 0)))
-        tilt = tilt.moved(position, jnp.where(task.free, slope, 0.0), bend * task.free * task.free[:, None])
+        direct = determinant_slopes(data.roots, position[fine:], curved, base.factors)
+        slope, bend = survey.derivatives(base, sums, *(jnp.pad(part, (fine, 0)) for part in direct))
+        bend += job.known_bend
+        learnt = tilt.moved(position, jnp.where(task.free, slope, 0.0), bend * task.free * task.free[:, None])
+        tilt = learnt._replace(left_out=jnp.where(survey.probes > 0, 0.0, learnt.left_out))
+        value -= jnp.where(rough, 0.0, block_matrices.half_log_determinant(base.factors))
         gradient = jnp.where(task.free & ~rough, gradient @ base.slopes - tilt.slope, 0.0)
-        hessian = corner + edge.T @ base.slopes[size:] - bend - tilt.left_out
-        return Expansion(value - jnp.where(rough, 0.0, heights[0]), gradient, hessian), (base, tilt)
+        return Expansion(value, gradient, corner + edge.T @ base.slopes[size:] - bend - tilt.left_out), (base, tilt)
 
     flat = data.blank(fine)
     summit = Summit(flat.gradient, flat, stage.no_subjects(layout, capacity, data.tables, 0))
     top = Maximum(jnp.concatenate([task.start, job.scores]), blank, jnp.zeros((), int), jnp.zeros((), int), summit)
-    first = Mode(top, blank.hessian.blocks, jnp.zeros((size + count, size)))
+    untried = Mode(top, blank.hessian.blocks, jnp.zeros((size + count, size)))
     level = Tilt(task.start, jnp.zeros(size), jnp.zeros((size, size)))
     found = stage.solve(
-        task._replace(max_evaluations=jnp.where(rough, 1, task.max_evaluations)), expand, (first, level)
+        task._replace(max_evaluations=jnp.where(rough, 1, task.max_evaluations)), expand, (untried, level)
     )
     (joint_mode, _, _), tilt = found.memory
     return found._replace(

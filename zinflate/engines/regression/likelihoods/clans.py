@@ -19,17 +19,19 @@ _LEAST_BLOCK, _LEAST_SPLIT = 16, 64
 class Clans:
     """Whole clans fill blocks of one size: `shape` is (blocks, size).
 
-    `places` has each coarse factor's (effects, groups), with a group's effects in a run.
+    `places` has each coarse factor's (effects, groups), with a group's effects in a run, and `indices` has those of
+    each row. `ranks` gives each effect's place in its clan.
     """
 
     def __init__(self, sample: Sample):
         groupings = sample.terms.groupings[1:]
         counts, widths = [g.count for g in groupings], [len(g.effects) for g in groupings]
         sizes = np.repeat(np.array(widths, int), counts)
-        clan = _clans(sample) if sizes.sum() > _LEAST_SPLIT else np.zeros_like(sizes)
+        clan = _clans(sample) if groupings else sizes
         totals = np.bincount(clan, sizes, 1).astype(int)
-        self.largest = int(totals.max())
-        size = snug_size(max(self.largest, _LEAST_BLOCK * (len(totals) > 1)), 8) if groupings else 0
+        self.count, self.largest = int(totals.sum()), int(totals.max())
+        needed = max(self.largest, _LEAST_BLOCK) if self.count > _LEAST_SPLIT else self.count
+        size = snug_size(needed, 8) if groupings else 0
         starts = _packed(totals, size)
         self.shape = snug_size(int(starts.max()) // max(size, 1) + 1, 1), size
         if self.largest > MOST_LINKED or self.shape[0] * size**2 > _MOST_CELLS:
@@ -40,6 +42,9 @@ class Clans:
             )
         order, first = np.argsort(clan, kind="stable"), np.empty_like(sizes)
         first[order] = sizes[order].cumsum() - sizes[order] + (starts - totals.cumsum() + totals)[clan[order]]
+        beginnings = np.zeros(self.size, int)
+        beginnings[starts[totals > 0]] = starts[totals > 0]
+        self.ranks = np.arange(self.size) - np.maximum.accumulate(beginnings)
         by_factor = np.split(first, np.cumsum(counts, dtype=int))
         self.places = [own + np.arange(width)[:, None] for own, width in zip(by_factor, widths, strict=False)]
         by_row = (places[:, groups] for places, groups in zip(self.places, sample.groups[1:], strict=True))

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from zinflate import device
-from zinflate.engines.regression.climbs import FINE, Climb, Peak
+from zinflate.engines.regression.climbs import FINE, Climb, Peak, Pull
 from zinflate.engines.regression.likelihoods import packing
 from zinflate.engines.regression.likelihoods.blocks import Quadrature, Weigher
 from zinflate.engines.regression.likelihoods.clans import Clans, local_indices
@@ -17,6 +17,7 @@ from zinflate_kernels.newton import Maximum, Status
 from zinflate_kernels.regression import coarse, tiles
 from zinflate_kernels.regression.layout import Layout
 from zinflate_kernels.regression.stage import Capacity, Task
+from zinflate_kernels.regression.tilt import Survey
 
 MOST_LINKED = 1024
 MOST_IN_A_BLOCK = 64
@@ -50,7 +51,7 @@ class Seating:
 class Nested(Quadrature):
     def __init__(self, sample: Sample, scaling: Scaling, seating: Seating):
         self._tilts: dict[bytes, np.ndarray] = {}
-        self._coarse_count = sum(places.size for places in seating.clans.places)
+        self._clans = seating.clans
         slopes = np.vstack([effects.slopes for effects in scaling.random[1:]])
         fixed = dict(scaling.fixed)
         for part, (local, met) in seating.local.items():
@@ -74,12 +75,23 @@ class Nested(Quadrature):
             places[: self.block_count, first : first + met.shape[1]] = layout.size + met
         self.data = jax.device_put(coarse.Nested._make((tables, places, _coarse_roots(scaling, seating.clans))))
         self._scores = np.zeros(seating.clans.size)
+        self._known_bend = np.zeros((self.size, self.size))
+        self._probes = seating.clans.largest * (seating.clans.largest <= len(self.positions[0]))
 
     def level_count(self, member: int) -> int:
         """At the first level the starts race with the coarse SDs held, which is many times cheaper."""
         return 2
 
     def climb(self, climbs: Sequence[tuple[int, Climb]]) -> list[Peak]:
+        peaks = self._peaks(climbs)
+        for index, ((_, climb), peak) in enumerate(zip(climbs, peaks, strict=True)):
+            # With many small groups, what the Hessian leaves out can make a maximum look like a saddle.
+            if climb.level and peak.status == Status.CONVERGED and peak.axes[0][0] < -1:
+                peaks[index], missed = self._corrected(peak, climb.pull)
+                self._known_bend[np.ix_(*self.positions * 2)] += missed
+        return peaks
+
+    def _peaks(self, climbs: Sequence[tuple[int, Climb]]) -> list[Peak]:
         static = self.layout, self.capacity([climb.rungs for _, climb in climbs])
         ends = device.side_by_side(lambda entry: self._end(static, entry[1]), climbs)
         self._scores = max(ends, key=lambda end: np.nan_to_num(end.expansion.value, nan=-np.inf)).memory.scores
@@ -93,19 +105,18 @@ class Nested(Quadrature):
         return peaks
 
     def _end(self, static: tuple[Layout, Capacity], climb: Climb) -> Maximum:
-        def run(task: Task, scores: np.ndarray, differenced: bool) -> Maximum:
-            job = coarse.Job._make((task, scores, np.bool_(differenced)))
+        def run(task: Task, scores: np.ndarray, surveyed: bool) -> Maximum:
+            differenced = task.free & (surveyed and not self._probes)
+            survey = Survey._make((np.int64(self._probes * surveyed), differenced, self._clans.ranks))
+            job = coarse.Job._make((task, scores, survey, self._known_bend))
             return device.run_all(coarse.climb, static, self.data, [job], one_core=True)[0]
 
         task, scores = self.task(0, climb, 0, self.block_count), self._scores
         if climb.level == 0:
             return run(task._replace(free=task.free & (np.arange(self.size) < self.layout.size)), 0 * scores, False)
         if climb.level == 1:
-            near = run(
-                self.task(0, dataclasses.replace(climb, tolerance=0.05, evaluations=8), 0, self.block_count),
-                scores,
-                False,
-            )
+            brief = dataclasses.replace(climb, tolerance=0.05, evaluations=8)
+            near = run(self.task(0, brief, 0, self.block_count), scores, False)
             task, scores = task._replace(start=near.position), near.memory.scores
         return run(task, scores, climb.tolerance > 0)
 
@@ -124,21 +135,27 @@ class Nested(Quadrature):
         return weigh
 
     def with_exact_hessian(self, peak: Peak) -> Peak:
-        """By differences of the gradient along the weak axes, where what the kernel leaves out is not small."""
+        return self._corrected(peak)[0] if peak.status == Status.CONVERGED else peak
+
+    def _corrected(self, peak: Peak, pull: Pull | None = None) -> tuple[Peak, np.ndarray | float]:
+        """The peak with its Hessian from differences along the weak axes, and the bend that the kernel missed."""
         curvatures, vectors = peak.axes
-        weak = vectors[:, (curvatures > _FLAT) & (curvatures < self._coarse_count)]
-        if peak.status != Status.CONVERGED or not weak.size:
-            return peak
-        moved = self.climb([(0, Climb(peak.position + _STEP * axis, peak.rungs, FINE, 1)) for axis in weak.T])
+        weak = vectors[:, (np.abs(curvatures) > _FLAT) & (curvatures < self._clans.count)]
+        if self._probes or not weak.size:
+            return peak, 0.0
+        steps = [(0.0, 0.0), *((_STEP * axis, FINE) for axis in weak.T)]
+        here, *moved = self._peaks(
+            [(0, Climb(peak.position + step, peak.rungs, tolerance, 1, pull=pull)) for step, tolerance in steps]
+        )
         # A difference gives the Hessian halfway, which is where the two ends' average is.
         errors = np.column_stack(
             [
-                (other.gradient - peak.gradient) / _STEP - (other.hessian + peak.hessian) @ axis / 2
+                (other.hessian + here.hessian) @ axis / 2 - (other.gradient - peak.gradient) / _STEP
                 for other, axis in zip(moved, weak.T, strict=True)
             ]
         )
         half = (errors - weak @ (weak.T @ errors) / 2) @ weak.T
-        return dataclasses.replace(peak, hessian=peak.hessian + half + half.T)
+        return dataclasses.replace(peak, hessian=here.hessian - half - half.T), half + half.T
 
 
 def _coarse_roots(scaling: Scaling, clans: Clans) -> np.ndarray:
