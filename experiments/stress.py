@@ -66,6 +66,7 @@ def structures(seed: int) -> dict:
         {"formula": f"{fixed} + (1 + x | id)"} | ({"zero_formula": "~ x"} if model["zero"] == "inflated" else {}),
         {"formula": f"{fixed} + (1 | site/id)"},
         {"formula": f"{fixed} + (1 | id) + (1 | rater)"},
+        {"formula": f"{fixed} + (1 | home/id)", "data": data.assign(home=data.id // 3)},
         {"weights": "copies", "integration": "laplace"},
         {"ceiling_formula": "~ x"} if model["trials"] and model["zero"] != "none" else {"dispersion_formula": "~ x"},
     ]
