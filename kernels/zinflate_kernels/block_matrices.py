@@ -10,6 +10,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy import linalg
 
+_LARGEST_SOLVED = 256
+
 
 def _each(function: Callable[..., Array], *arrays: Array) -> Array:
     if len(arrays[0]) == 1:
@@ -29,6 +31,22 @@ def cholesky(blocks: Array) -> Array:
 def solve(factors: Array, right: Array) -> Array:
     """With the matrix whose `cholesky` is `factors`."""
     return _applied(lambda factor, own: linalg.cho_solve((factor, True), own), factors, right)
+
+
+def _inverse(factor: Array) -> Array:
+    if len(factor) <= _LARGEST_SOLVED:
+        return linalg.cho_solve((factor, True), jnp.eye(len(factor)))
+    # By halves, most of the work is in products of matrices, which use all cores.
+    half = len(factor) // 2
+    slopes = linalg.solve_triangular(factor[:half, :half], factor[half:, :half].T, lower=True, trans=1)
+    last = _inverse(factor[half:, half:])
+    between = -slopes @ last
+    return jnp.block([[_inverse(factor[:half, :half]) - between @ slopes.T, between], [between.T, last]])
+
+
+def inverse(factors: Array) -> Array:
+    """Of the matrix whose `cholesky` is `factors`."""
+    return _each(_inverse, factors)
 
 
 def coloured(factors: Array, noise: Array) -> Array:

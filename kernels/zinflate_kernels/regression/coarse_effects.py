@@ -62,12 +62,12 @@ def determinant_slopes(numbers: Array, entries: Array, hessian: Array, factors: 
 
     `factors` are those of that precision.
     """
-    root, units, (count, size, _) = Root.of(numbers, entries), _units(numbers, entries.size), factors.shape
-    covariance = block_matrices.solve(factors, jnp.tile(jnp.eye(size), (count, 1)))
+    root, units = Root.of(numbers, entries), _units(numbers, entries.size)
+    covariance = block_matrices.inverse(factors)
     pulled = -jax.vmap(Root.after, (0, None))(units, hessian)
     half = jax.vmap(root.after)(pulled)
-    changes = covariance.reshape(factors.shape) @ (half + half.mT)
-    spread = jax.vmap(Root.times, (0, None))(units, covariance)
+    changes = covariance @ (half + half.mT)
+    spread = jax.vmap(Root.times, (0, None))(units, covariance.reshape(-1, factors.shape[1]))
     rows = entries.size, -1
     bend = spread.reshape(rows) @ pulled.reshape(rows).T - changes.reshape(rows) @ changes.mT.reshape(rows).T / 2
     return half.reshape(rows) @ covariance.ravel(), bend

@@ -80,11 +80,13 @@ class Factored(NamedTuple):
 
 
 class Point(NamedTuple):
-    """The log integrand by subject, with the coarse prior left out; its gradient; its factored curvature."""
+    """The log integrand by subject, with the coarse prior left out; its gradient; its factored curvature;
+    and the Schur complement there."""
 
     values: Array
     gradient: Scores
     curvature: Factored
+    schur: Array
 
 
 class Latent(NamedTuple):
@@ -135,9 +137,8 @@ def evaluate(structure: Structure, rows: Rows, position: Array, at: Scores, leas
         schur = schur.at[rows.met[:, :, None], rows.met[:, None] % width].add(
             -(coupling[..., None] * coupling[:, :, None]).sum(0)
         )
-    return Point(
-        values, gradient, Factored(spread, coupling, block_matrices.cholesky(schur.reshape(count, width, width)))
-    )
+    schur = schur.reshape(count, width, width)
+    return Point(values, gradient, Factored(spread, coupling, block_matrices.cholesky(schur)), schur)
 
 
 def newton_step(rows: Rows, curvature: Factored, gradient: Scores) -> Scores:
@@ -184,14 +185,19 @@ def find_modes(structure: Structure, rows: Rows, position: Array, guess: Scores,
     return jax.tree.map(jnp.add, best, step)
 
 
-def _loglik(position: Array, structure: Structure, rows: Rows, modes: Scores) -> tuple[Array, Array]:
+def _loglik(position: Array, structure: Structure, rows: Rows, modes: Scores) -> tuple[Array, tuple[Array, Factored]]:
     # One more Newton step moves nothing, but carries the derivative of the modes.
     near = evaluate(structure, rows, position, modes, 1e-6)
-    modes = jax.tree.map(jnp.add, modes, newton_step(rows, lax.stop_gradient(near.curvature), near.gradient))
-    values, _, (spread, _, schur_root) = evaluate(structure, rows, position, modes, 1e-6)
-    by_subject = values + log(jnp.diagonal(spread).prod(-1))
-    coarse = modes.coarse @ modes.coarse / 2 + block_matrices.half_log_determinant(schur_root)
-    return by_subject.sum() - coarse, by_subject
+    curvature = lax.stop_gradient(near.curvature)
+    modes = jax.tree.map(jnp.add, modes, newton_step(rows, curvature, near.gradient))
+    point = evaluate(structure, rows, position, modes, 1e-6)
+    by_subject = point.values + log(jnp.diagonal(point.curvature.spread).prod(-1))
+    # The determinant's first order spares a second factorisation, and a derivative through it.
+    change = block_matrices.inverse(curvature.schur_root) * (point.schur - lax.stop_gradient(near.schur))
+    coarse = (modes.coarse @ modes.coarse + change.sum()) / 2 + block_matrices.half_log_determinant(
+        curvature.schur_root
+    )
+    return by_subject.sum() - coarse, (by_subject, curvature)
 
 
 def origin(structure: Structure, rows: Rows) -> Scores:
@@ -203,22 +209,30 @@ def climb(structure: Structure, rows: Rows, task: Task) -> Maximum:
     size, subjects = task.start.size, len(rows.met)
     # The base point comes first, as the direction numbered `size`.
     directions = jnp.concatenate([jnp.array([size]), jnp.flatnonzero(task.free, size=size)])
+    effects, (count, width) = len(structure.factors[0]), structure.coarse_shape
+    shapes = (effects, effects, subjects), (effects, *rows.met.shape), (count, width, width)
+    blank = Factored(*map(jnp.zeros, shapes))
 
     def expand(position: Array, latent: Latent) -> tuple[Expansion, Latent]:
-        def visit(turn: Array, state: tuple[Scores, Array, Array]) -> tuple[Scores, Array, Array]:
+        modes = find_modes(structure, rows, position, latent.modes, 1e-6)
+
+        def visit(turn: Array, state: tuple[Factored, Array, Array]) -> tuple[Factored, Array, Array]:
             base, gradients, values = state
             shifted = position + _DIFFERENCE * (jnp.arange(size) == directions[turn])
-            modes = find_modes(structure, rows, shifted, base, jnp.where(turn == 0, 1e-6, 1e-4))
-            (total, by_subject), gradient = jax.value_and_grad(_loglik, has_aux=True)(shifted, structure, rows, modes)
-            base = jax.tree.map(lambda new, old: jnp.where(turn == 0, new, old), modes, base)
+            # So near the base point, its curvature leads to the modes in one step.
+            step = newton_step(rows, base, evaluate(structure, rows, shifted, modes, 1e-6).gradient)
+            moved = jax.tree.map(lambda mode, change: jnp.where(turn == 0, mode, mode + change), modes, step)
+            (total, (by_subject, curvature)), gradient = jax.value_and_grad(_loglik, has_aux=True)(
+                shifted, structure, rows, moved
+            )
             return (
-                base,
+                jax.tree.map(lambda new, old: jnp.where(turn == 0, new, old), curvature, base),
                 gradients.at[directions[turn]].set(gradient),
                 values.at[directions[turn]].set(jnp.append(by_subject, total)),
             )
 
-        state = latent.modes, jnp.zeros((size + 1, size)), jnp.zeros((size + 1, subjects + 1))
-        modes, gradients, values = lax.fori_loop(0, 1 + task.free.sum(), visit, state)
+        state = blank, jnp.zeros((size + 1, size)), jnp.zeros((size + 1, subjects + 1))
+        _, gradients, values = lax.fori_loop(0, 1 + task.free.sum(), visit, state)
         hessian, scores = (
             jnp.where(task.free[:, None], (x[:-1] - x[-1]) / _DIFFERENCE, 0.0) for x in (gradients, values[:, :-1])
         )
