@@ -32,11 +32,20 @@ def simulated(rows: int, columns: int = 3, level: float = 1.0, person: np.ndarra
     return data.assign(y=rng.poisson(rng.gamma(3, mean / 3)) * (rng.random(rows) > expit(-1 + 0.5 * data.x1)))
 
 
+def grouped(rows: int, people: int, groups: int, nested: bool) -> pd.DataFrame:
+    rng = np.random.default_rng(1)
+    data = pd.DataFrame({"id": rng.permutation(rows) % people, "x": rng.normal(size=rows)})
+    data["group"] = data.id % groups if nested else rng.integers(groups, size=rows)
+    effects = rng.normal(0, 0.5, people)[data.id] + rng.normal(0, 0.35, groups)[data.group]
+    return data.assign(y=rng.poisson(np.exp(0.8 + 0.3 * data.x + effects)))
+
+
 def jobs(folder: Path) -> dict[str, tuple[dict, str]]:
     """Our arguments, and the rest of glmmTMB's call."""
     weeks, inflated = zi.read(folder / "ctn_weekly.csv.gz"), "nbinom2, ziformula = ~ ."
     visits = np.append(np.zeros(1000, int), np.arange(1, 2001).repeat(3))
     hundred = " + ".join(f"x{index}" for index in range(100))
+    two_factors = {"formula": "y ~ x + (1 | id) + (1 | group)", "family": "poisson"}
     return {
         "other": (
             {"formula": "thc ~ arm * post + age + (1 | id)", "data": weeks, "zero": "hurdle"},
@@ -78,6 +87,12 @@ def jobs(folder: Path) -> dict[str, tuple[dict, str]]:
             },
             "truncated_poisson, ziformula = ~ .",
         ),
+        "families": (two_factors | {"data": grouped(12_000, 2400, 800, nested=True)}, "poisson"),
+        "raters": (
+            two_factors | {"data": grouped(3000, 300, 60, nested=False), "zero": "hurdle"},
+            "truncated_poisson, ziformula = ~ .",
+        ),
+        "providers": (two_factors | {"data": grouped(24_000, 6000, 2000, nested=False)}, "poisson"),
         "covariates": (
             {"formula": f"y ~ {hundred}", "data": simulated(10_000, 100), "zero": "inflated"},
             inflated,

@@ -69,7 +69,7 @@ class Summit(NamedTuple):
 class Job(NamedTuple):
     """`scores` start the search for the coarse effects' mode. With nothing in the `survey`, the tilt is only the
     part that comes from the coarse roots directly, which costs no evaluation and leads near the maximum.
-    `known_bend` is added to the tilt's."""
+    Without probes, `known_bend` is added to its bend."""
 
     task: Task
     scores: Array
@@ -126,7 +126,7 @@ def climb(layout: Layout, capacity: Capacity, data: Nested, job: Job) -> Maximum
         (value, gradient, (corner, edge, _)), curved = base.top.expansion, base.top.memory.blocks.hessian.blocks
         direct = determinant_slopes(data.roots, position[fine:], curved, base.factors)
         slope, bend = survey.derivatives(base, sums, *(jnp.pad(part, (fine, 0)) for part in direct))
-        bend += job.known_bend
+        bend += (survey.probes == 0) * job.known_bend
         learnt = tilt.moved(position, jnp.where(task.free, slope, 0.0), bend * task.free * task.free[:, None])
         tilt = learnt._replace(left_out=jnp.where(survey.probes > 0, 0.0, learnt.left_out))
         value -= jnp.where(rough, 0.0, block_matrices.half_log_determinant(base.factors))

@@ -76,24 +76,26 @@ class Nested(Quadrature):
         self.data = jax.device_put(coarse.Nested._make((tables, places, _coarse_roots(scaling, seating.clans))))
         self._scores = np.zeros(seating.clans.size)
         self._known_bend = np.zeros((self.size, self.size))
-        self._probes = seating.clans.largest * (seating.clans.largest <= len(self.positions[0]))
+        # A probe for each effect of a clan takes two evaluations, and a difference for each parameter one.
+        self._probing = 2 * seating.clans.largest <= len(self.positions[0])
 
     def level_count(self, member: int) -> int:
         """At the first level the starts race with the coarse SDs held, which is many times cheaper."""
         return 2
 
     def climb(self, climbs: Sequence[tuple[int, Climb]]) -> list[Peak]:
-        peaks = self._peaks(climbs)
+        peaks, known = self._peaks(climbs, self._probing), self._known_bend.copy()
+        own = np.ix_(self.positions[0], self.positions[0])
         for index, ((_, climb), peak) in enumerate(zip(climbs, peaks, strict=True)):
             # With many small groups, what the Hessian leaves out can make a maximum look like a saddle.
             if climb.level and peak.status == Status.CONVERGED and peak.axes[0][0] < -1:
-                peaks[index], missed = self._corrected(peak, climb.pull)
-                self._known_bend[np.ix_(*self.positions * 2)] += missed
+                peaks[index] = self._corrected(peak, climb.pull)
+                self._known_bend[own] = known[own] + peak.hessian - peaks[index].hessian
         return peaks
 
-    def _peaks(self, climbs: Sequence[tuple[int, Climb]]) -> list[Peak]:
+    def _peaks(self, climbs: Sequence[tuple[int, Climb]], probing: bool = False) -> list[Peak]:
         static = self.layout, self.capacity([climb.rungs for _, climb in climbs])
-        ends = device.side_by_side(lambda entry: self._end(static, entry[1]), climbs)
+        ends = device.side_by_side(lambda entry: self._end(static, entry[1], probing), climbs)
         self._scores = max(ends, key=lambda end: np.nan_to_num(end.expansion.value, nan=-np.inf)).memory.scores
         peaks = []
         for (_, climb), end in zip(climbs, ends, strict=True):
@@ -104,10 +106,12 @@ class Nested(Quadrature):
             peaks.append(dataclasses.replace(peak, gradient=peak.gradient + slope - slope_there))
         return peaks
 
-    def _end(self, static: tuple[Layout, Capacity], climb: Climb) -> Maximum:
+    def _end(self, static: tuple[Layout, Capacity], climb: Climb, probing: bool = False) -> Maximum:
         def run(task: Task, scores: np.ndarray, surveyed: bool) -> Maximum:
-            differenced = task.free & (surveyed and not self._probes)
-            survey = Survey._make((np.int64(self._probes * surveyed), differenced, self._clans.ranks))
+            differenced = task.free & (surveyed and not probing)
+            survey = Survey._make(
+                (np.int64(self._clans.largest * (surveyed and probing)), differenced, self._clans.ranks)
+            )
             job = coarse.Job._make((task, scores, survey, self._known_bend))
             return device.run_all(coarse.climb, static, self.data, [job], one_core=True)[0]
 
@@ -135,27 +139,30 @@ class Nested(Quadrature):
         return weigh
 
     def with_exact_hessian(self, peak: Peak) -> Peak:
-        return self._corrected(peak)[0] if peak.status == Status.CONVERGED else peak
+        return self._corrected(peak) if peak.status == Status.CONVERGED else peak
 
-    def _corrected(self, peak: Peak, pull: Pull | None = None) -> tuple[Peak, np.ndarray | float]:
-        """The peak with its Hessian from differences along the weak axes, and the bend that the kernel missed."""
+    def _corrected(self, peak: Peak, pull: Pull | None = None) -> Peak:
+        """With what the kernel leaves out of the Hessian, unless that is small beside the curvature on every axis."""
         curvatures, vectors = peak.axes
         weak = vectors[:, (np.abs(curvatures) > _FLAT) & (curvatures < self._clans.count)]
-        if self._probes or not weak.size:
-            return peak, 0.0
-        steps = [(0.0, 0.0), *((_STEP * axis, FINE) for axis in weak.T)]
-        here, *moved = self._peaks(
-            [(0, Climb(peak.position + step, peak.rungs, tolerance, 1, pull=pull)) for step, tolerance in steps]
-        )
+        if self._probing or not weak.size:
+            return peak
+
+        def near(step: np.ndarray | float, tolerance: float = FINE) -> tuple[int, Climb]:
+            return 0, Climb(peak.position + step, peak.rungs, tolerance, 1, pull=pull)
+
+        if 2 * self._clans.largest <= weak.size:
+            return dataclasses.replace(peak, hessian=self._peaks([near(0.0)], probing=True)[0].hessian)
+        here, *moved = self._peaks([near(0.0, 0.0), *(near(_STEP * axis) for axis in weak.T)])
         # A difference gives the Hessian halfway, which is where the two ends' average is.
         errors = np.column_stack(
             [
-                (other.hessian + here.hessian) @ axis / 2 - (other.gradient - peak.gradient) / _STEP
+                (other.gradient - peak.gradient) / _STEP - (other.hessian + here.hessian) @ axis / 2
                 for other, axis in zip(moved, weak.T, strict=True)
             ]
         )
         half = (errors - weak @ (weak.T @ errors) / 2) @ weak.T
-        return dataclasses.replace(peak, hessian=here.hessian - half - half.T), half + half.T
+        return dataclasses.replace(peak, hessian=here.hessian + half + half.T)
 
 
 def _coarse_roots(scaling: Scaling, clans: Clans) -> np.ndarray:
