@@ -54,7 +54,7 @@ class Laplace(Likelihood):
         tasks = [self.task(0, climb) for _, climb in climbs]
         peaks = []
         for (_, climb), found in zip(
-            climbs, device.run_all(laplace.climb, (self.structure,), self.rows, tasks, 1), strict=True
+            climbs, device.run_all(laplace.climb, (self.structure,), self.rows, tasks, 1, one_core=True), strict=True
         ):
             by_subject = found.memory.score_products, found.memory.subject_loglik[: self.subject_count]
             peaks.append(self.peak(0, climb, found, *(() if self.structure.coarse_size else by_subject)))
