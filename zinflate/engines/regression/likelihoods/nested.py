@@ -109,9 +109,8 @@ class Nested(Quadrature):
     def _end(self, static: tuple[Layout, Capacity], climb: Climb, probing: bool = False) -> Maximum:
         def run(task: Task, scores: np.ndarray, surveyed: bool) -> Maximum:
             differenced = task.free & (surveyed and not probing)
-            survey = Survey._make(
-                (np.int64(self._clans.largest * (surveyed and probing)), differenced, self._clans.ranks)
-            )
+            probes = np.int64(self._clans.largest * (surveyed and probing))
+            survey = Survey._make((probes, differenced, self._clans.ranks))
             job = coarse.Job._make((task, scores, survey, self._known_bend))
             return device.run_all(coarse.climb, static, self.data, [job], one_core=True)[0]
 
