@@ -19,10 +19,10 @@ from scipy import special, stats
 
 from zinflate.runtime import float64
 from zinflate.sampling.diagnostics import ess_and_rhat
+from zinflate_kernels import block_matrices
 from zinflate_kernels.bagel import (
     base_measure,
     exchange,
-    gaussian,
     ghk,
     items,
     labels,
@@ -93,7 +93,7 @@ def statistics(labels, edges, coefficients, log_gaps, correlation, variances, ed
 
 def geweke_step(key, state, data, iteration):
     key, noise_key = jax.random.split(key)
-    root = gaussian.factor(model.noise_covariance(state.loadings))
+    root = block_matrices.cholesky(model.noise_covariance(state.loadings))
     mean = slots.means(data.design, state.coefficients, state.labels[data.person])
     latent = mean + root @ jax.random.normal(noise_key, mean.shape)
     if data.continuous:
@@ -152,7 +152,7 @@ def partition_step(key, state, inputs, iteration):
     state, log_weights = base_measure.update(keys[0], items.update(keys[1], state, data), data)
     (lower, upper), root = (
         data.bounds(state.log_gaps),
-        gaussian.factor(model.noise_covariance(state.loadings)),
+        block_matrices.cholesky(model.noise_covariance(state.loadings)),
     )
     mean = slots.means(data.design, state.coefficients, state.labels[data.person])
     shares = ghk.to_shares(lower - mean, upper - mean, state.latent - mean, root)

@@ -6,6 +6,7 @@ A vector or a matrix that they act on has `blocks * size` rows.
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy import linalg
@@ -13,19 +14,29 @@ from jax.scipy import linalg
 _LARGEST_SOLVED = 256
 
 
-def _each(function: Callable[..., Array], *arrays: Array) -> Array:
-    if len(arrays[0]) == 1:
-        return function(*(array[0] for array in arrays))[None]
-    # Batched LAPACK calls from two threads can deadlock.
-    return lax.map(lambda own: function(*own), arrays)
+def each(function: Callable[..., Array], matrices: Array, *others: Array) -> Array:
+    """`function` of one matrix, or of each in a batch.
+
+    On a CPU a batched LAPACK call waits for XLA's thread pool from inside it, so two threads side by side can
+    wait for each other for ever. A loop cannot.
+    """
+    if matrices.ndim == 2:
+        return function(matrices, *others)
+    if len(matrices) == 1:
+        return function(matrices[0], *(other[0] for other in others))[None]
+
+    def in_turn(*batches: Array) -> Array:
+        return lax.map(lambda arguments: function(*arguments), batches)
+
+    return lax.platform_dependent(matrices, *others, cpu=in_turn, default=jax.vmap(function))
 
 
 def _applied(function: Callable[[Array, Array], Array], blocks: Array, right: Array) -> Array:
-    return _each(function, blocks, right.reshape(*blocks.shape[:2], *right.shape[1:])).reshape(right.shape)
+    return each(function, blocks, right.reshape(*blocks.shape[:2], *right.shape[1:])).reshape(right.shape)
 
 
 def cholesky(blocks: Array) -> Array:
-    return _each(lambda block: lax.linalg.cholesky(block, symmetrize_input=False), blocks)
+    return each(lambda block: lax.linalg.cholesky(block, symmetrize_input=False), blocks)
 
 
 def solve(factors: Array, right: Array) -> Array:
@@ -46,7 +57,7 @@ def _inverse(factor: Array) -> Array:
 
 def inverse(factors: Array) -> Array:
     """Of the matrix whose `cholesky` is `factors`."""
-    return _each(_inverse, factors)
+    return each(_inverse, factors)
 
 
 def coloured(factors: Array, noise: Array) -> Array:

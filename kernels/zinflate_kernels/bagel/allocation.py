@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from zinflate_kernels.bagel import gaussian, normal
+from zinflate_kernels import block_matrices
+from zinflate_kernels.bagel import normal
 from zinflate_kernels.bagel.approximation import SD
 from zinflate_kernels.bagel.chance import choose
 from zinflate_kernels.bagel.labels import Scores
@@ -27,7 +28,7 @@ def _suggested(data: Data, scores: Scores, coefficients: Array, members: Array, 
     # The covariates, and each drug's first column.
     columns = [data.design[:, : data.covariates], data.design[:, data.covariates :: data.width]]
     design = jnp.concatenate(columns, axis=1) * members[data.person, None]
-    root = gaussian.factor(design.T @ design + jnp.eye(design.shape[1]))
+    root = block_matrices.cholesky(design.T @ design + jnp.eye(design.shape[1]))
     white = design @ jax.scipy.linalg.solve_triangular(root, jnp.eye(len(root)), lower=True).T
     pulls = jax.lax.map(
         lambda item: jax.ops.segment_sum(white * item[:, None], data.person, len(members), indices_are_sorted=True),

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from zinflate_kernels import block_matrices
 from zinflate_kernels.bagel import gaussian, normal, slots
 from zinflate_kernels.bagel.chance import uniforms
 from zinflate_kernels.bagel.labels import Scores
@@ -28,7 +29,7 @@ def _evidence(data: Data, root: Array, mode: Array, precision: Array) -> Array:
     """Each edge's log Bayes factor with the others on, as the Savage-Dickey ratio."""
     inverse = jax.scipy.linalg.solve_triangular(root, jnp.eye(len(root))[:, data.covariates :], lower=True)
     blocks = inverse.reshape(len(root), data.drugs, data.width)
-    spread = gaussian.factor(jnp.einsum("pdg,pdk->dgk", blocks, blocks))
+    spread = block_matrices.cholesky(jnp.einsum("pdg,pdk->dgk", blocks, blocks))
     distance = gaussian.solve(spread, mode[data.covariates :].reshape(data.drugs, data.width))
     log_precision = jnp.log(precision[-data.width :]).sum()
     return gaussian.log_determinant(spread) + (log_precision + jnp.sum(distance**2, axis=1)) / 2

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from zinflate_kernels import block_matrices
 from zinflate_kernels.bagel import gaussian, slots
 from zinflate_kernels.bagel.model import Data
 from zinflate_kernels.bagel.normal import Interval, interval
@@ -50,7 +51,7 @@ class Edge(NamedTuple):
 def prepare(data: Data, slot: Array, grams: Array, precision: Array) -> Edge:
     count, covariates, width = len(grams), data.covariates, data.width
     own = grams[:, :covariates, :covariates] + jnp.diag(precision[:covariates] / TYPICAL_INFORMATION)
-    shifts = gaussian.each(jnp.linalg.inv, own) @ grams[:, :covariates]
+    shifts = block_matrices.each(jnp.linalg.inv, own) @ grams[:, :covariates]
     identity = jnp.broadcast_to(jnp.eye(width), (count, width, width))
 
     def for_drug(drug: Array) -> Edge:
@@ -87,7 +88,7 @@ def flip(
     cell = item.cell(mean_without)
 
     information = jax.ops.segment_sum(edge.exposed * cell.information / item.sd**2, item.slot, count)
-    root = gaussian.factor(information[:, None, None] * edge.gram + edge.precision)
+    root = block_matrices.cholesky(information[:, None, None] * edge.gram + edge.precision)
     slope = slots.totals(design, cell.mean / item.sd, item.slot, count) - precision * without
     centre = gaussian.solve(root, jnp.einsum("hcg,hc->hg", edge.lift, slope))
     noise = jnp.where(on[:, None], jnp.einsum("hkg,hk->hg", root, current) - centre, noise)

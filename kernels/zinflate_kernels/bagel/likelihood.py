@@ -4,7 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from zinflate_kernels.bagel import gaussian, ghk
+from zinflate_kernels import block_matrices
+from zinflate_kernels.bagel import ghk
 from zinflate_kernels.bagel.model import bounds
 
 
@@ -19,7 +20,9 @@ def log_likelihood(continuous: bool, visits: tuple[Array, Array], draws: tuple[A
     def under(draw: tuple[Array, Array, Array]) -> Array:
         mean, log_gaps, covariance = draw
         lower, upper = (jnp.tile(bound - mean, len(shares)) for bound in bounds(scores, log_gaps, continuous))
-        _, each = ghk.from_shares(lower, upper, shares.swapaxes(0, 1).reshape(lower.shape), gaussian.factor(covariance))
+        _, each = ghk.from_shares(
+            lower, upper, shares.swapaxes(0, 1).reshape(lower.shape), block_matrices.cholesky(covariance)
+        )
         return jax.nn.logsumexp(each.reshape(len(shares), -1), axis=0) - jnp.log(len(shares))
 
     return jax.lax.map(under, draws)

@@ -12,6 +12,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from numpyro.infer.util import ParamInfo
 
+from zinflate_kernels import block_matrices
 from zinflate_kernels.bagel import gaussian, normal, slots
 from zinflate_kernels.bagel.chance import uniforms
 from zinflate_kernels.bagel.model import SPLINE, Data, State, Tuning, unit_rows
@@ -61,7 +62,7 @@ def _information(data: Data, log_gaps: Array, mean: Array, bends: Array, cell: n
 
 def _draw_factors(loadings: Array, residual: Array, noise: Array) -> Array:
     rows, identity = unit_rows(loadings), jnp.eye(loadings.shape[1])
-    spread = gaussian.solve(gaussian.factor(rows.T @ rows + identity), identity)
+    spread = gaussian.solve(block_matrices.cholesky(rows.T @ rows + identity), identity)
     return spread.T @ (spread @ rows.T @ residual + noise)
 
 

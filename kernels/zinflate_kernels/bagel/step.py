@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from zinflate_kernels import block_matrices
 from zinflate_kernels.bagel import (
     base_measure,
     exchange,
-    gaussian,
     ghk,
     items,
     labels,
@@ -57,7 +57,7 @@ def _move_people(
     if len(log_weights) == 1:
         return state, mean
     label_key, move_key = jax.random.split(key)
-    (lower, upper), root = data.bounds(state.log_gaps), gaussian.factor(noise_covariance(state.loadings))
+    (lower, upper), root = data.bounds(state.log_gaps), block_matrices.cholesky(noise_covariance(state.loadings))
     shares = ghk.to_shares(lower - mean, upper - mean, state.latent - mean, root)
     scores = labels.Scores(lower, upper, shares, root)
     log_likelihood = scores.log_likelihood(data, state.coefficients)

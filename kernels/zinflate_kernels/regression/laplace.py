@@ -20,6 +20,7 @@ from zinflate_kernels.small_matrices import inverse_root, lower_times, transpose
 from zinflate_kernels.special import log
 
 _DIFFERENCE = 1e-5
+_MODE_TOLERANCE = 1e-6
 _MOST_STEPS = 100
 
 
@@ -161,8 +162,8 @@ def _largest(step: Scores) -> Array:
     return jnp.maximum(jnp.abs(step.fine).max(), jnp.abs(step.coarse).max(initial=0.0))
 
 
-def find_modes(structure: Structure, rows: Rows, position: Array, guess: Scores, tolerance: Array | float) -> Scores:
-    """Newton's method with step halving, until no score moves by more than `tolerance`."""
+def find_modes(structure: Structure, rows: Rows, position: Array, guess: Scores) -> Scores:
+    """Newton's method with step halving, until no score moves by more than `_MODE_TOLERANCE`."""
 
     def advance(state: tuple[Scores, Array, Scores, Array]) -> tuple[Scores, Array, Scores, Array]:
         best, height, step, count = state
@@ -178,7 +179,7 @@ def find_modes(structure: Structure, rows: Rows, position: Array, guess: Scores,
         return best, height, step, count + 1
 
     def unfinished(state: tuple[Scores, Array, Scores, Array]) -> Array:
-        return (state[3] == 0) | ((_largest(state[2]) > tolerance) & (state[3] < _MOST_STEPS))
+        return (state[3] == 0) | ((_largest(state[2]) > _MODE_TOLERANCE) & (state[3] < _MOST_STEPS))
 
     start = jax.tree.map(jnp.zeros_like, guess), jnp.asarray(-jnp.inf), guess, jnp.asarray(0)
     best, _, step, _ = lax.while_loop(unfinished, advance, start)
@@ -214,7 +215,7 @@ def climb(structure: Structure, rows: Rows, task: Task) -> Maximum:
     blank = Factored(*map(jnp.zeros, shapes))
 
     def expand(position: Array, latent: Latent) -> tuple[Expansion, Latent]:
-        modes = find_modes(structure, rows, position, latent.modes, 1e-6)
+        modes = find_modes(structure, rows, position, latent.modes)
 
         def visit(turn: Array, state: tuple[Factored, Array, Array]) -> tuple[Factored, Array, Array]:
             base, gradients, values = state
@@ -245,5 +246,5 @@ def climb(structure: Structure, rows: Rows, task: Task) -> Maximum:
 
 def posterior(structure: Structure, rows: Rows, position: Array) -> tuple[Scores, Array]:
     """The modes, and each subject's spread (effects, effects, subjects) given the coarse effects."""
-    modes = find_modes(structure, rows, position, origin(structure, rows), 1e-6)
+    modes = find_modes(structure, rows, position, origin(structure, rows))
     return modes, evaluate(structure, rows, position, modes, 1e-6).curvature.spread

@@ -24,7 +24,7 @@ _SCATTER_COST = 25
 
 class Laplace(Likelihood):
     def __init__(self, sample: Sample, scaling: Scaling):
-        self.scaling, self.subject_count = scaling, scaling.random[0].count
+        self.subject_count = scaling.random[0].count
         layout = dataclasses.replace(packing.layout_of(sample, [scaling]), effects=())
         self.clans = clans = Clans(sample)
         indices, count, subjects = clans.indices, clans.size, snug_size(self.subject_count, 32)

@@ -19,7 +19,7 @@ from zinflate_kernels.regression.layout import Layout
 from zinflate_kernels.regression.stage import Capacity, Task
 from zinflate_kernels.regression.tilt import Survey
 
-MOST_LINKED = 1024
+MOST_IN_A_CLAN = 1024
 MOST_IN_A_BLOCK = 64
 # An axis with less curvature than this is on its way to a boundary.
 _FLAT = 0.005
@@ -45,7 +45,7 @@ class Seating:
     @property
     def feasible(self) -> bool:
         widest = max(met.shape[1] for _, met in self.local.values())
-        return self.clans.largest <= MOST_LINKED and widest <= MOST_IN_A_BLOCK
+        return self.clans.largest <= MOST_IN_A_CLAN and widest <= MOST_IN_A_BLOCK
 
 
 class Nested(Quadrature):
