@@ -17,7 +17,7 @@ import pandas as pd
 from zinflate.atomic import replacing
 from zinflate.errors import InputError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_BYTES = 16 * 2**30
 
 # Field metadata for participants' rows, which are saved as None unless the user asks for them.
@@ -27,6 +27,7 @@ ROWS = {"rows": True}
 _OWNERS = {
     "formula": "zinflate.formula.design",
     "sampling": "zinflate.sampling",
+    "inference": "zinflate.inference.covariance",
     "regression": "zinflate.engines.regression.api",
     "comparison": "zinflate.comparison.api",
     "hmm": "zinflate.engines.hmm.api",
@@ -37,6 +38,11 @@ _CLASSES: dict[str, type] = {}
 _NAMES: dict[type, str] = {}
 
 T = TypeVar("T", bound=type)
+
+
+def earlier(value: Any) -> dict[str, Any]:
+    """Field metadata: what the field means in a file written before it existed, where that is not its default."""
+    return {"earlier": value}
 
 
 def stored(name: str) -> Callable[[T], T]:
@@ -169,5 +175,7 @@ def _decode(node: Any, archive: zipfile.ZipFile) -> Any:
     if kind == "record":
         name, fields = content
         import_module(_OWNERS[name.partition(".")[0]])
-        return _CLASSES[name](**{field: _decode(item, archive) for field, item in fields.items()})
+        cls = _CLASSES[name]
+        absent = {f.name: f.metadata["earlier"] for f in dataclasses.fields(cls) if "earlier" in f.metadata}
+        return cls(**absent | {field: _decode(item, archive) for field, item in fields.items()})
     return _BUILDERS[kind](_decode(content, archive))

@@ -28,6 +28,9 @@ def fit(
     trials: str | float | None = None,
     weights: str | None = None,
     integration: str | None = "auto",
+    errors: str = "jackknife",
+    cluster: str | None = None,
+    penalty: str = "auto",
     method: str = "ml",
     priors: Mapping[str, str] | None = None,
     draws: int | None = None,
@@ -50,6 +53,11 @@ def fit(
         trials: A column or a number: the most that the outcome could have been.
         weights: A column of frequency weights.
         integration: `auto` (as exact as the structure allows), `quadrature`, or `laplace` (as glmmTMB).
+        errors: `jackknife` (a corrected sandwich with t intervals, which holds where people depart from the
+            model), `sandwich` (the plain one, with normal intervals), or `model` (as R).
+        cluster: The column that names independent units. By default they are the subjects, or else the rows.
+        penalty: `auto` (the highest finite maximum, else a weak penalty on the zero part), `weak` (always that
+            penalty), or `none` (the highest likelihood, finite or not).
         method: `ml` or `bayes`.
         priors: Under `bayes`, priors by term, such as `{"zero:post": "normal(0, 1)"}`.
         draws: Under `bayes`, the draws of each chain. By default it runs until converged.
@@ -62,7 +70,10 @@ def fit(
     if method == "ml" and (priors or draws or checkpoint):
         raise InputError("priors, draws and checkpoint need method bayes.")
     formulas = zero_formula, dispersion_formula, ceiling_formula
-    model = Model(formula, family or default_family(trials), zero, *formulas, trials, weights, integration or "auto")
+    settings = integration or "auto", errors, cluster, penalty
+    model = Model(formula, family or default_family(trials), zero, *formulas, trials, weights, *settings)
+    if method == "bayes" and penalty != "auto":
+        raise InputError("penalty needs method ml. Under bayes, the priors hold the zero part.")
     if method == "bayes" and device == "all":
         raise InputError("device all needs method ml.")
     with devices.using(device), progress("Fitting"):

@@ -3,14 +3,15 @@
 import dataclasses
 import numbers
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from zinflate.errors import InputError, check_choice
 from zinflate.formula.expressions import expression
 from zinflate.formula.syntax import Formula, parse, pieces, summands
-from zinflate.storage import stored
+from zinflate.inference.choices import PENALTIES, check_errors
+from zinflate.storage import earlier, stored
 from zinflate_kernels.distributions import ZEROS, Distribution
 from zinflate_kernels.families import FAMILIES
 
@@ -32,11 +33,18 @@ class Model:
     trials: str | float | None = None
     weights: str | None = None
     integration: str = "auto"
+    errors: str = field(default="jackknife", metadata=earlier("model"))
+    cluster: str | None = None
+    penalty: str = field(default="auto", metadata=earlier("none"))
 
     def __post_init__(self) -> None:
         check_choice("family", self.family, FAMILIES)
         check_choice("zero", self.zero, ZEROS)
         check_choice("integration", self.integration, INTEGRATIONS)
+        check_errors(self.errors, self.cluster)
+        check_choice("penalty", self.penalty, PENALTIES)
+        if self.penalty == "weak" and self.zero == "none":
+            raise InputError("penalty weak holds the zero part, but zero is 'none'. Set zero to inflated or hurdle.")
         self._check_trials()
         if not isinstance(self.weights, str | None):
             raise InputError("weights must be the name of a column.")
@@ -68,6 +76,7 @@ class Model:
             "zero_formula": zero == "none",
             "dispersion_formula": not kind.dispersed,
             "ceiling_formula": zero == "none" or not kind.bounded,
+            "penalty": zero == "none" and options.get("penalty") == "weak",
         }
         return cls(formula, family, zero, **{name: value for name, value in options.items() if not useless.get(name)})
 

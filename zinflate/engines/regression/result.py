@@ -197,6 +197,8 @@ class RegressionFit(Fit):
             if self.bayes.given_priors is None and "priors" not in changes:
                 raise InputError("This saved fit does not record which of its priors you chose. Give priors.")
             changes = {"method": "bayes", "priors": self.bayes.given_priors} | changes
+        if changes.get("method") == "bayes":
+            stated = {"penalty": "auto"} | stated
         rows = self.sample.rows.frame if data is None else data
         return fit(data=rows, **asdict(self.model.changed(stated)), **changes)
 

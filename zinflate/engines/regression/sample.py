@@ -76,7 +76,7 @@ def model_readers(model: Model) -> dict[str, Reader]:
     """Every column that the model uses, and how each is read."""
     formulas = model.formulas.values()
     readers = {name: columns.labels for formula in formulas for term in formula.random for name in term.group}
-    found: dict[str, Reader] = dict(readers)
+    found: dict[str, Reader] = dict(readers) | ({model.cluster: columns.labels} if model.cluster else {})
     for formula in formulas:
         for text in (formula.fixed, *(term.terms for term in formula.random)):
             found |= columns_of(text)
