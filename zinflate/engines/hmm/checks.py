@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from zinflate import dependence
 from zinflate.engines.hmm.subjects import Subjects
 from zinflate.engines.hmm.timeline import Timeline
 from zinflate.errors import InputError
@@ -13,14 +14,25 @@ from zinflate.sampling.posterior import summarised
 
 @dataclass(frozen=True)
 class PredictiveCheck:
-    """The share of replicates whose chi-square exceeds the data's, and their mean RMS error."""
+    """The data beside replicates, both by their Pearson residuals along paths sampled given the data.
+
+    Attributes:
+        p_value: The share of replicates whose chi-square exceeds the data's. It is small under overdispersion.
+        ermspe: The replicates' mean RMS error.
+        dispersion: The data's chi-square for each count; about 1 if the model is right.
+        serial_correlation: That of a subject's successive residuals; about 0 if the model is right.
+        serial_p_value: The two-sided p-value of `serial_correlation`.
+    """
 
     p_value: float
     ermspe: float
+    dispersion: float
+    serial_correlation: float
+    serial_p_value: float
 
     @property
     def passed(self) -> bool:
-        return 0.05 <= self.p_value <= 0.95
+        return 0.05 <= self.p_value <= 0.95 and self.serial_p_value >= 0.05
 
 
 @dataclass(frozen=True)
@@ -39,13 +51,24 @@ class StudyEffect:
 
 
 def predictive_check(subjects: Subjects, seed: int) -> PredictiveCheck:
-    observed = subjects.series.panel.observed
-    count, exceeds, errors = subjects.series.panel.counts[observed], [], []
+    timeline, observed = subjects.series.timeline, subjects.series.observed
+    subject = timeline.subject[observed]
+    count, cells = subjects.series.cells.count[observed], (timeline.position[observed], subject)
+    statistics, errors = [], []
     for _, new in subjects.replicates(seed):
-        replicated, mean, variance = new.counts[observed], new.mean[observed], new.variance[observed]
-        exceeds.append(np.sum(((replicated - mean) ** 2 - (count - mean) ** 2) / np.maximum(variance, 1e-300)) > 0)
+        replicated, mean, variance = new.counts[cells], new.mean[cells], new.variance[cells]
+        both = [dependence.pearson_residuals(y, mean, variance) for y in (count, replicated)]
+        statistics.append([(dependence.dispersion(own), dependence.serial_correlation(own, subject)) for own in both])
         errors.append(np.sqrt(np.mean((replicated - count) ** 2)))
-    return PredictiveCheck(float(np.mean(exceeds)), float(np.mean(errors)))
+    (dispersion, serial), (new_dispersion, new_serial) = np.transpose(statistics, (1, 2, 0))
+    return PredictiveCheck(
+        p_value=float(np.mean(new_dispersion > dispersion)),
+        ermspe=float(np.mean(errors)),
+        dispersion=float(np.median(dispersion)),
+        serial_correlation=float(serial.mean()),
+        # The mean over paths varies less than one path's statistic, so the test errs towards passing.
+        serial_p_value=float(dependence.two_sided_p(serial.mean(), new_serial)),
+    )
 
 
 def study_effect(subjects: Subjects, window: int, seed: int) -> StudyEffect:

@@ -9,10 +9,12 @@ import pandas as pd
 from scipy.special import ndtri
 
 from zinflate import device
+from zinflate.dependence import two_sided_p
 from zinflate.engines.regression.averaging import average
 from zinflate.engines.regression.prediction import require_converged
 from zinflate.engines.regression.sample import Sample
 from zinflate.engines.regression.simulation import measure_replicates, plausible_parameters, replicate_streams
+from zinflate.engines.regression.within_subjects import WithinSubjects
 from zinflate.errors import InputError, check_whole
 
 if TYPE_CHECKING:
@@ -81,22 +83,23 @@ def _histogram(y: np.ndarray, edges: np.ndarray, sample: Sample) -> np.ndarray:
     return np.histogram(y, edges - 0.5, weights=sample.weights)[0]
 
 
-def predictive(fit: "RegressionFit", seed: int, prior: bool) -> pd.DataFrame:
+def predictive(fit: "RegressionFit", seed: int, prior: bool, time: Any = None) -> pd.DataFrame:
     if prior and fit.bayes is None:
         raise InputError("A prior predictive check needs a fit with method bayes.")
-    sample = _converged_sample(fit).unweighted()
+    within = WithinSubjects.of(_converged_sample(fit), fit.estimates.values, time)
+    sample, estimated = fit.sample.unweighted(), within.coefficients if within else 0
     mean = average(fit.terms, sample.covariates, fit.estimates.values, ("mean",)).values[0]
 
-    def statistics(y: np.ndarray) -> dict[str, float]:
+    def statistics(y: np.ndarray, spent: int) -> dict[str, float]:
         found = {"share of zeros": (y == 0).mean(), "residual variance": ((y - mean) ** 2).mean()}
-        return found | ({"share at the ceiling": (y == sample.covariates.trials).mean()} if fit.model.trials else {})
+        found |= {"share at the ceiling": (y == sample.covariates.trials).mean()} if fit.model.trials else {}
+        return found | (within.statistics(y, spent) if within else {})
 
-    observed, parameters = pd.Series(statistics(sample.y)), plausible_parameters(fit)
+    observed, parameters = pd.Series(statistics(sample.y, estimated)), plausible_parameters(fit)
     parameters = fit.bayes.prior_draws if fit.bayes and prior else parameters
-    simulated = _replicated(sample, parameters, seed, lambda y: list(statistics(y).values()))
-    tail = np.minimum((simulated <= observed.to_numpy()).sum(axis=0), (simulated >= observed.to_numpy()).sum(axis=0))
+    # Replicates are not refitted, and drawn coefficients add as much to their residuals as fitting would take.
+    spent = -estimated if fit.bayes else 0
+    simulated = _replicated(sample, parameters, seed, lambda y: list(statistics(y, spent).values()))
     lower, middle, upper = np.quantile(simulated, [0.025, 0.5, 0.975], axis=0)
     columns = {"statistic": observed.index, "observed": observed.to_numpy(), "simulated": middle}
-    return pd.DataFrame(
-        columns | {"lower": lower, "upper": upper, "p": np.minimum(1, 2 * (tail + 1) / (REPLICATES + 1))}
-    )
+    return pd.DataFrame(columns | {"lower": lower, "upper": upper, "p": two_sided_p(observed.to_numpy(), simulated)})
