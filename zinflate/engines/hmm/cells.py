@@ -41,10 +41,19 @@ def used_columns(frame: pd.DataFrame, specification: Specification, outcome: boo
     """A copy of the columns that the model reads. Without `outcome`, the count and the amount are empty."""
     names = [specification.subject, specification.time]
     names += [name for part in specification.terms for name in readers_of(specification, part)]
+    # Only estimating needs the clusters.
+    if specification.cluster is not None and (outcome or specification.cluster in frame):
+        names.append(specification.cluster)
     found = {name: columns.find(frame, name).array for name in names}
     for name in outcome_columns(specification):
         found.setdefault(name, columns.find(frame, name).array if outcome else np.nan)
-    return pd.DataFrame(found, copy=True)
+    return pd.DataFrame(found, frame.index, copy=True)
+
+
+def subjects_counted(frame: pd.DataFrame, specification: Specification) -> int:
+    """How many subjects have a count."""
+    counted = ~Rows(frame).missing(expression(specification.formulas["mean"].response or "").readers)
+    return len(np.unique(columns.labels(frame, specification.subject).codes[counted]))
 
 
 def outcome_columns(specification: Specification) -> list[str]:

@@ -107,5 +107,7 @@ def _check_estimable(series: Series) -> None:
         raise InputError(f"Every count in '{name}' is {value}, so there is nothing to model.")
     if specification.method == "ml" and len(counts) <= size:
         raise InputError(f"The model has {size} parameters and the data only {len(counts)} counts.")
+    if series.layout.model.subject_effects and series.panel.observed.any(0).sum() == 1:
+        raise InputError("One series cannot show how subjects differ. Set subject_effects to False.")
     if specification.amount is not None and not (series.panel.has_amount & series.panel.observed).any():
         raise InputError(f"Column '{specification.amount}' has no amount where the count is positive.")

@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 
 import numpy as np
 
 from zinflate.errors import InputError, check_choice, check_whole
 from zinflate.formula.syntax import Formula, parse
+from zinflate.inference.choices import check_errors
 from zinflate.sampling import Settings
-from zinflate.storage import stored
+from zinflate.storage import earlier, stored
 from zinflate_kernels.distributions import ZEROS, Distribution
 from zinflate_kernels.families import FAMILIES
 from zinflate_kernels.hmm.markov import AMOUNT_FAMILIES
@@ -70,9 +71,12 @@ class Specification:
     chains: int
     draws: int | None
     device: str
+    errors: str = field(default="jackknife", metadata=earlier("model"))
+    cluster: str | None = None
 
     def __post_init__(self) -> None:
         check_choice("device", self.device, ("auto", "cpu", "gpu", "all"))
+        check_errors(self.errors, self.cluster)
         check_choice("family", self.distribution.family, FAMILIES)
         choices: dict[str, Iterable[str]] = {
             "zero": ZEROS,
