@@ -1,7 +1,6 @@
 """Run many calls of one compiled program: in a vmap on a GPU, and one to a core on a CPU."""
 
 import functools
-import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +14,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from threadpoolctl import ThreadpoolController
 
 from zinflate.errors import InputError, check_choice
+from zinflate.resources import core_count, memory_bytes
 from zinflate.runtime import float64, uncached
 from zinflate_kernels.compiling import ONE_CORE, WIDE
 from zinflate_kernels.padding import padded_size
@@ -121,8 +121,8 @@ def require_memory(size: float, what: str) -> None:
     """Refuse a job that needs `size` bytes if the device cannot hold them."""
     if size > memory_limit():
         raise InputError(
-            f"{what} needs about {size / 1e9:,.0f} GB, and the {current().platform.upper()} has "
-            f"{memory_limit() / 1e9:,.0f} GB. Use fewer terms or rows, or a larger device."
+            f"{what} needs about {size / 1e9:,.1f} GB, and this process may use {memory_limit() / 1e9:,.1f} GB "
+            f"on the {current().platform.upper()}. Use fewer terms or rows, or give it more memory."
         )
 
 
@@ -142,13 +142,7 @@ def on_cpu() -> bool:
 
 def memory_limit() -> int:
     """The bytes that the current device can hold."""
-    if on_cpu():
-        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 2**62
-    return current().memory_stats()["bytes_limit"]
-
-
-def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return memory_bytes() if on_cpu() else current().memory_stats()["bytes_limit"]
 
 
 @functools.cache

@@ -11,9 +11,10 @@ import pandas as pd
 
 from zinflate import storage
 from zinflate.atomic import replacing
+from zinflate.inputs import SAVED_RESULT, check_not_input
 from zinflate.output import page, text
 from zinflate.output.document import Block
-from zinflate.output.export import export
+from zinflate.output.export import write_table
 from zinflate.progress import progress
 from zinflate.runtime import float64
 
@@ -62,18 +63,20 @@ class Result(ABC):
 
     def save(self, path: str | os.PathLike[str], include_data: bool = False) -> None:
         """Write a file for `zinflate.load`. Participants' rows go in only with `include_data`."""
+        check_not_input(path, [SAVED_RESULT, type(self).__name__])
         storage.save(self, path, include_data)
 
     @verb
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write one self-contained HTML file with the tables, the methods and the plots."""
+        check_not_input(path)
         with replacing(path) as scratch:
             blocks = [*self._summary_blocks(), *self._report_blocks()]
             scratch.write_text(page.page(self._title(), blocks), encoding="utf-8")
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write the main table as CSV, Markdown or LaTeX, by the file's extension."""
-        export(self._main_table(), path)
+        write_table(self._main_table(), path)
 
     def __repr__(self) -> str:
         return str(self.summary())

@@ -3,10 +3,12 @@
 import ctypes
 import functools
 import gc
+import logging
 import platform
 import shutil
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +17,9 @@ from typing import ParamSpec, TypeVar
 from platformdirs import user_cache_path
 
 from zinflate import __version__
+from zinflate.errors import InputError
+
+log = logging.getLogger(__name__)
 
 _LEAST_CACHED_SECONDS = "jax_persistent_cache_min_compile_time_secs"
 
@@ -45,6 +50,24 @@ class _Programs:
 _PROGRAMS = _Programs()
 
 
+class OutOfMemory(InputError, MemoryError):
+    """The job outgrew the memory that this process may use."""
+
+
+@contextmanager
+def within_memory() -> Iterator[None]:
+    """Give Python's, Arrow's and XLA's failures to allocate one plain message."""
+    try:
+        yield
+    except (MemoryError, RuntimeError, ValueError) as error:
+        from_xla = "RESOURCE_EXHAUSTED" in str(error) or "Out of memory allocating" in str(error)
+        if isinstance(error, InputError) or not (isinstance(error, MemoryError) or from_xla):
+            raise
+        raise OutOfMemory(
+            "The job ran out of memory. Use fewer rows, terms or draws, or give it more memory."
+        ) from error
+
+
 def float64(function: Callable[P, R]) -> Callable[P, R]:
     """Run `function` in double precision without changing JAX's global setting."""
 
@@ -53,7 +76,7 @@ def float64(function: Callable[P, R]) -> Callable[P, R]:
         import jax
 
         _PROGRAMS.make_room()
-        with jax.enable_x64(True):
+        with jax.enable_x64(True), within_memory():
             return function(*args, **kwargs)
 
     return scoped
@@ -72,18 +95,26 @@ def cache_folder() -> Path:
 def use_compile_cache() -> None:
     """Keep compiled programs on disk, so that later processes start faster.
 
-    This changes JAX's global settings. The command line always does it.
+    This changes JAX's global settings. The command line always does it. Where the cache folder cannot be
+    made private, nothing is kept.
     """
     import jax
 
-    folder = cache_folder()
-    # Whoever can write here can run code as this user.
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    folder.chmod(0o700)
-    jax.config.update("jax_compilation_cache_dir", str(folder / __version__))
-    jax.config.update(_LEAST_CACHED_SECONDS, 0.0)
     # Every run traces its programs to look them up, and recording where each operation came from is slow.
     jax.config.update("jax_traceback_in_locations_limit", 0)
+    try:
+        folder = cache_folder()
+        # Whoever can write here can run code as this user.
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.chmod(0o700)
+        (folder / __version__).mkdir(exist_ok=True)
+    except (OSError, RuntimeError) as error:
+        log.warning("Compiled programs are not kept for later runs (%s).", error)
+        return
+    jax.config.update("jax_compilation_cache_dir", str(folder / __version__))
+    jax.config.update(_LEAST_CACHED_SECONDS, 0.0)
+    # On a full disk, JAX would warn once for every program.
+    warnings.filterwarnings("ignore", "Error writing persistent compilation cache entry")
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from zinflate.atomic import check_writable
+from zinflate.atomic import WriteError, check_writable, write_all
 from zinflate.calendars import names, periods
 from zinflate.calendars.amounts import Coding
 from zinflate.calendars.dates import ORDERS
@@ -31,7 +31,9 @@ from zinflate.calendars.tracks import (
 )
 from zinflate.data.files import Source, read
 from zinflate.errors import InputError, check_choice, suggestion
+from zinflate.inputs import check_apart, check_not_input
 from zinflate.progress import progress
+from zinflate.runtime import within_memory
 
 log = logging.getLogger(__package__)
 
@@ -40,6 +42,13 @@ Days = str | tuple[Bound, Bound]
 _LENGTHS = {"week": 7, "month": 30, "total": None}
 
 
+class PicturesNotWritten(WriteError):
+    """The plot or the report could not be written. The `table` is whole."""
+
+    table: pd.DataFrame
+
+
+@within_memory()
 @progress("Counting days")
 def tlfb(
     data: Source,
@@ -100,8 +109,9 @@ def tlfb(
     check_choice("conflicts", conflicts, CONFLICTS)
     if plot is not None:
         check_choice("plot's extension", Path(plot).suffix.lower(), PLOT_FORMATS)
+    check_apart([data, subjects], [plot, report])
     for path in filter(None, (plot, report)):
-        check_writable(path)
+        check_not_input(check_writable(path))
 
     frame = read(data)
     if frame.empty:
@@ -143,10 +153,18 @@ def tlfb(
         if base is not None:
             counted = np.minimum(counted[0], base[0]), np.maximum(counted[1], base[1])
         picture = calendar_plot(grid, tracks, roster.ids, counted)
-        if plot:
-            write_plot(picture.figure, plot)
-        if report:
-            write_report(report, grid, tracks, counted, picture, methods_text(table, layout, length, members))
+        methods = methods_text(table, layout, length, members)
+        try:
+            write_all(
+                [
+                    lambda: plot and write_plot(picture.figure, plot),
+                    lambda: report and write_report(report, grid, tracks, counted, picture, methods),
+                ]
+            )
+        except WriteError as error:
+            failure = PicturesNotWritten(str(error))
+            failure.table = table
+            raise failure from error
     return table
 
 

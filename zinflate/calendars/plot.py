@@ -71,7 +71,7 @@ def calendar_plot(grid: Grid, tracks: dict[str, Track], ids: pd.Index, days: Ran
 
 
 def write_plot(figure: "Figure", path: str | os.PathLike[str]) -> None:
-    with replacing(path) as scratch:
+    with replacing(path, private=True) as scratch:
         figure.savefig(scratch, format=Path(path).suffix[1:].lower(), dpi=300)
 
 
@@ -91,7 +91,7 @@ def write_report(
         for name, reported in counts.reported.items()
     )
     blocks: list[Block] = [overview, plot, Heading("Methods"), methods]
-    with replacing(path) as scratch:
+    with replacing(path, private=True) as scratch:
         scratch.write_text(page("Timeline Followback", blocks), encoding="utf-8")
 
 

@@ -1,6 +1,7 @@
 """`zinflate bagel`."""
 
 import json
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -16,12 +17,13 @@ from zinflate.cli.common import (
     Report,
     Save,
     Seed,
-    check_outputs,
     deliver,
 )
 
 if TYPE_CHECKING:
-    from zinflate.result import Result
+    import pandas as pd
+
+    from zinflate.engines.bagel.result import BagelFit
 
 
 def _listed(texts: list[str]) -> list[str]:
@@ -65,15 +67,12 @@ def bagel(
 ) -> None:
     """Learn which drug affects which symptom, for whom and when."""
 
-    def compute() -> "Result":
+    @cache
+    def fitted() -> "BagelFit":
         from zinflate.engines.bagel.api import bagel as fit_bagel
-        from zinflate.output import export as tables
 
-        check_outputs(data, checkpoint, clusters, report, save, export)
-        if clusters:
-            tables.check_exportable(clusters)
         lengths: dict[str, Any] = {"warmup": warmup, "max_draws": max_draws}
-        fit = fit_bagel(
+        return fit_bagel(
             data,
             subject=subject,
             time=time,
@@ -94,9 +93,9 @@ def bagel(
             device=device,
             **{name: value for name, value in lengths.items() if value is not None},
         )
-        if clusters:
-            shares = fit.membership.add_prefix("p_cluster_")
-            tables.export(fit.clusters.to_frame().join(shares).reset_index(), clusters)
-        return fit
 
-    deliver(compute, data, as_json, report, save, include_data, export)
+    def members() -> "pd.DataFrame":
+        return fitted().clusters.to_frame().join(fitted().membership.add_prefix("p_cluster_")).reset_index()
+
+    table = clusters, members
+    deliver(fitted, [data], as_json, report, save, include_data, export, checkpoint=checkpoint, rows=table)

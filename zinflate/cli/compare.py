@@ -48,7 +48,7 @@ def compare(
             seed=seed,
             device=device,
         ),
-        data,
+        [data],
         as_json,
         report,
         save,

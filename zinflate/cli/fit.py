@@ -14,6 +14,7 @@ CeilingFormula = Annotated[str | None, typer.Option(help="Terms of a part for ou
 Trials = Annotated[str | None, typer.Option(help="A column or a number: the most the outcome could be.")]
 Weights = Annotated[str | None, typer.Option(help="A column of frequency weights.")]
 Integration = Annotated[str, typer.Option(help="auto, quadrature or laplace.")]
+Penalty = Annotated[str, typer.Option(help="auto, weak (always hold the zero part) or none.")]
 Method = Annotated[str, typer.Option(help="ml or bayes.")]
 
 
@@ -32,6 +33,9 @@ def fit(
     trials: Trials = None,
     weights: Weights = None,
     integration: Integration = "auto",
+    errors: common.Errors = "jackknife",
+    cluster: common.Cluster = None,
+    penalty: Penalty = "auto",
     method: Method = "ml",
     priors: Annotated[
         list[str] | None, typer.Option(help='A prior such as "zero:post=normal(0, 1)". Repeatable.')
@@ -51,7 +55,6 @@ def fit(
 
     if bad := [prior for prior in priors or [] if "=" not in prior]:
         raise InputError(f"Write the prior '{bad[0]}' as TERM=PRIOR, such as \"zero:post=normal(0, 1)\".")
-    common.check_outputs(data, report, save, export, checkpoint)
     common.deliver(
         lambda: zinflate.fit(
             formula,
@@ -64,6 +67,9 @@ def fit(
             trials=column_or_number(trials),
             weights=weights,
             integration=integration,
+            errors=errors,
+            cluster=cluster,
+            penalty=penalty,
             method=method,
             priors=dict(prior.rsplit("=", 1) for prior in priors or []),
             draws=draws,
@@ -71,10 +77,11 @@ def fit(
             seed=seed,
             device=device,
         ),
-        data,
+        [data],
         as_json,
         report,
         save,
         include_data,
         export,
+        checkpoint=checkpoint,
     )

@@ -1,5 +1,6 @@
 """`zinflate hmm`."""
 
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,20 +9,22 @@ from typer import Option
 
 from zinflate.cli.common import (
     Checkpoint,
+    Cluster,
     Data,
     Device,
+    Errors,
     Export,
     IncludeData,
     Json,
     Report,
     Save,
     Seed,
-    check_outputs,
     deliver,
 )
 from zinflate.errors import check_choice
 
 if TYPE_CHECKING:
+    from zinflate.engines.hmm.result import HmmFit
     from zinflate.result import Result
 
 
@@ -48,13 +51,17 @@ def hmm(
     change_shape: Annotated[str, Option(help="step, linear or quadratic.")] = "linear",
     states: Annotated[int, Option(help="The number of hidden states.")] = 2,
     order: Annotated[int, Option(help="How many earlier times matter: 1 or 2.")] = 1,
-    subject_effects: Annotated[bool, Option(help="Give each subject its own low level and gap.")] = True,
+    subject_effects: Annotated[
+        bool | None, Option(help="Give each subject its own low level and gap. By default, if there are several.")
+    ] = None,
     emission_lag: Annotated[int, Option(help="1 lets a count depend on the previous state.")] = 0,
     amount: Annotated[str | None, Option(help="A column of amounts to model with the counts.")] = None,
     amount_family: Annotated[str, Option(help="lognormal or gamma.")] = "lognormal",
     model: Annotated[str, Option(help="hmm, lagged or ar_error.")] = "hmm",
     log_lags: Annotated[bool, Option(help="A lagged model takes log1p of the earlier counts.")] = False,
     step: Annotated[float | None, Option(help="The distance between successive times.")] = None,
+    errors: Errors = "jackknife",
+    cluster: Cluster = None,
     method: Annotated[str, Option(help="bayes or ml.")] = "bayes",
     prior: Annotated[str, Option(help="default or paper.")] = "default",
     prior_scale: Annotated[float, Option(help="Multiplies the scale of every normal prior.")] = 1.0,
@@ -75,30 +82,28 @@ def hmm(
     export: Export = None,
 ) -> None:
     """Fit a hidden Markov model to counts over time."""
+    if compare is not None:
+        check_choice("compare", compare, ("competitors", "states"))
 
-    def compute() -> "Result":
+    @cache
+    def fitted() -> "HmmFit":
         from zinflate.engines.hmm.api import hmm as fit_hmm
-        from zinflate.output import export as tables
 
-        if compare is not None:
-            check_choice("compare", compare, ("competitors", "states"))
-        check_outputs(data, checkpoint, output, report, save, export)
-        if output:
-            tables.check_exportable(output)
         times = [] if change_point is None else list(map(_number_or_text, change_point.split(",")))
-        fit = fit_hmm(
+        return fit_hmm(
             formula, data, subject=subject, time=time, family=family, zero=zero, zero_formula=zero_formula,
             trials=None if trials is None else _number_or_text(trials), transition=transition,
             change_point=times[0] if len(times) == 1 else times or None,  # type: ignore[arg-type]
             change_shape=change_shape, states=states, order=order, subject_effects=subject_effects,
             emission_lag=emission_lag, amount=amount, amount_family=amount_family, model=model,
             log_lags=log_lags, step=step, method=method, prior=prior, prior_scale=prior_scale, lasso=lasso,
-            seed=seed, chains=chains, draws=draws, checkpoint=checkpoint, device=device,
+            errors=errors, cluster=cluster, seed=seed, chains=chains, draws=draws, checkpoint=checkpoint, device=device,
         )  # fmt: skip
-        if output:
-            tables.export(fit.states, output)
-        if compare is None:
-            return fit
-        return fit.competitors() if compare == "competitors" else fit.compare_states()
 
-    deliver(compute, data, as_json, report, save, include_data, export)
+    def compute() -> "Result":
+        if compare is None:
+            return fitted()
+        return fitted().competitors() if compare == "competitors" else fitted().compare_states()
+
+    states_table = output, lambda: fitted().states
+    deliver(compute, [data], as_json, report, save, include_data, export, checkpoint=checkpoint, rows=states_table)

@@ -2,6 +2,7 @@
 
 import gc
 import io
+import os
 import sys
 
 import typer
@@ -15,7 +16,8 @@ from zinflate.cli.predict import predict
 from zinflate.cli.study import study
 from zinflate.cli.tlfb import tlfb
 from zinflate.errors import InputError
-from zinflate.runtime import clear_compile_cache
+from zinflate.resources import core_count
+from zinflate.runtime import clear_compile_cache, within_memory
 
 app = typer.Typer(
     help="Models for count and ordinal outcomes with many zeros.",
@@ -35,8 +37,12 @@ def main() -> None:
     # Importing and tracing make millions of objects that stay alive. Looking among them for garbage, then
     # and at exit, would take a fifth of a short run.
     gc.set_threshold(500_000)
+    # XLA, Arrow and BLAS would start a thread for each of the machine's cores, whatever this job's share.
+    for pool in ("PJRT_NPROC", "OMP_NUM_THREADS"):
+        os.environ.setdefault(pool, str(core_count()))
     try:
-        app()
+        with within_memory():
+            app()
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(BAD_INPUT)

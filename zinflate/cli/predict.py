@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from zinflate.atomic import write_all
 from zinflate.cli import common
 from zinflate.errors import InputError, check_arguments
 from zinflate.runtime import use_compile_cache
@@ -30,8 +31,9 @@ def predict(
     from zinflate.output import export
     from zinflate.result import Fit
 
-    for source in (data, str(fit)):
-        common.check_outputs(source, output)
+    common.check_outputs([data, fit], output)
+    if output:
+        export.check_exportable(output)
     use_compile_cache()
     loaded = zinflate.load(fit)
     if not isinstance(loaded, Fit):
@@ -40,9 +42,11 @@ def predict(
     options = {name: value for name, value in options.items() if value is not None}
     check_arguments(options, loaded.predict)
     table = loaded.predict(data, **options)
-    if output:
-        export.export(table, output)
-    if as_json:
-        print(json.dumps(table.astype(object).where(table.notna(), None).to_dict("list")))
-    elif not output:
-        print(export.csv_text(table), end="")
+
+    def show() -> None:
+        if as_json:
+            common.show(json.dumps(table.astype(object).where(table.notna(), None).to_dict("list"), default=str) + "\n")
+        elif not output:
+            common.show(export.csv_text(table).encode())
+
+    write_all([lambda: output and export.write_table(table, output, private=True), show])

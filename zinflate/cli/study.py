@@ -45,20 +45,23 @@ def study(
     export: common.Export = None,
 ) -> None:
     """Run a simulation study or a power calculation. Run it again to resume."""
+    import zinflate
+    from zinflate.studies.plan import read_plan
+
+    plan, folder = read_plan(file), checkpoint or file.with_name(f"{file.stem}-results")
+    sources = [file, *_files_named(plan), folder, *folder.glob("batch-*.zip"), *folder.glob("*.sha256")]
 
     def compute() -> "Result":
-        import zinflate
-        from zinflate.studies.plan import read_plan
-
-        plan = read_plan(file)
         verb = zinflate.power if "power" in plan else zinflate.study
-        plan |= plan.pop("power", {})
+        arguments = {key: value for key, value in plan.items() if key != "power"} | plan.get("power", {})
         with _cluster(scheduler) as executor:
-            return verb(
-                **plan,
-                checkpoint=checkpoint or file.with_name(f"{file.stem}-results"),
-                executor=executor,
-                device=device,
-            )
+            return verb(**arguments, checkpoint=folder, executor=executor, device=device)
 
-    common.deliver(compute, str(file), as_json, report, save, export=export)
+    common.deliver(compute, sources, as_json, report, save, export=export)
+
+
+def _files_named(setting: object) -> list[Path]:
+    """The pilots and tables that a study file names."""
+    if isinstance(setting, dict):
+        return [path for value in setting.values() for path in _files_named(value)]
+    return [setting] if isinstance(setting, Path) else []

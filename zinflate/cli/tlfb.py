@@ -2,13 +2,13 @@
 
 import logging
 import re
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from zinflate.cli.common import Data, Report, check_outputs
+from zinflate.atomic import WriteError
+from zinflate.cli.common import Data, Report, check_outputs, show
 from zinflate.errors import InputError
 
 
@@ -50,14 +50,14 @@ def tlfb(
     Prints CSV unless --output is given. Columns with usual names are found without being named.
     """
     from zinflate.calendars import api
-    from zinflate.output.export import check_exportable, csv_text, export
+    from zinflate.output.export import check_exportable, csv_text, write_table
 
-    for source in filter(None, (data, subjects)):
-        check_outputs(source, output, plot, report)
+    check_outputs([data, subjects], output, plot, report)
     if output:
         check_exportable(output)
     api.log.addHandler(logging.StreamHandler())
     api.log.setLevel(logging.INFO)
+    failures = []
     try:
         table = api.tlfb(
             data,
@@ -84,14 +84,21 @@ def tlfb(
             plot=plot,
             report=report,
         )
+    except api.PicturesNotWritten as error:
+        table, failures = error.table, [str(error)]
     except InputError as error:
         as_options = re.sub(r"`(\w+)`", lambda name: "--" + name[1].replace("_", "-"), str(error))
         raise InputError(as_options) from None
-    if output:
-        export(table, output)
-        api.log.info("Wrote %s rows to '%s'.", f"{len(table):,}", output)
-    else:
-        sys.stdout.buffer.write(csv_text(table).encode())
+    try:
+        if output:
+            write_table(table, output, private=True)
+            api.log.info("Wrote %s rows to '%s'.", f"{len(table):,}", output)
+        else:
+            show(csv_text(table).encode())
+    except WriteError as error:
+        failures.append(str(error))
+    if failures:
+        raise WriteError("\n".join(failures))
 
 
 def _unions(definitions: list[str]) -> dict[str, str]:

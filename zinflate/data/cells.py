@@ -9,7 +9,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from zinflate.data.columns import SUBJECT_NAME
 from zinflate.errors import InputError
+from zinflate.resources import core_count
 
 # As R, SAS, Stata, Excel, pandas and databases write a missing value. "None" is a label.
 MISSING = ["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "#NULL!", "\\N", "."]
@@ -21,7 +23,6 @@ _NUMBER = {
     for mark, gap in _THOUSANDS.items()
 }
 _TOTAL = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
-_ID = re.compile(r"(^|[\W_])(p|pt|pat|u?subj)?id($|[\W_])|subject|participant|patient", re.IGNORECASE)
 _GLANCE = 200  # rows tried first, to spare a long column a pass that must fail
 
 
@@ -32,7 +33,7 @@ class _Column(NamedTuple):
 
 def typed_table(names: list[str], cells: list[pa.ChunkedArray], semicolons: bool = False) -> pd.DataFrame:
     """The table without its empty rows. `semicolons` between cells suggest decimal commas."""
-    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+    with ThreadPoolExecutor(core_count()) as pool:
         columns = list(pool.map(_classify, names, cells))
     evidence = {column.marks for column in columns if len(column.marks) == 1}
     kept_names, arrays = [], []
@@ -55,7 +56,7 @@ def typed_table(names: list[str], cells: list[pa.ChunkedArray], semicolons: bool
 
 def _classify(name: str, cells: pa.ChunkedArray) -> _Column:
     column = _by_content(cells)
-    if column.marks and _ID.search(name):
+    if column.marks and SUBJECT_NAME.search(name):
         # Subjects 1.1 and 1.10 are two people, though as measurements they would be one number.
         spellings = pc.utf8_trim_whitespace(cells.unique()).unique()
         numbers = _cast(spellings, pa.float64())

@@ -15,6 +15,7 @@ _PADDED_CODE = re.compile(r"0\d+")
 # What a person reads as a number though it is not a plain one: 1,250 or $30 or 12 %.
 _DRESSED_NUMBER = re.compile(r"[-+(\u2212]?[$€£]?\s?-?\d[\d.,'\u2019\s]*[%$€£)]?", re.ASCII)
 _DATE = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([ T].*)?")
+SUBJECT_NAME = re.compile(r"(^|[\W_])(p|pt|pat|u?subj)?id($|[\W_])|subject|participant|patient", re.IGNORECASE)
 # Whole numbers stored as text are codes of groups if there are this few; more may be a measurement.
 _MOST_CODES = 12
 
@@ -22,6 +23,16 @@ _MOST_CODES = 12
 def plain(name: object) -> str:
     """A name without what people do not mean: letter case, spacing and the way accents are stored."""
     return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
+
+
+def with_index_as_columns(frame: pd.DataFrame) -> pd.DataFrame:
+    """The table with its index, whose named levels are its first columns too."""
+    levels = [(place, name) for place, name in enumerate(frame.index.names) if name is not None]
+    wanted = {name: place for place, name in levels if name not in frame.columns}
+    whole = frame.copy(deep=False) if wanted else frame
+    for position, (name, place) in enumerate(wanted.items()):
+        whole.insert(position, name, frame.index.get_level_values(place).array)
+    return whole
 
 
 def find(frame: pd.DataFrame, name: Hashable) -> pd.Series:

@@ -12,8 +12,11 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
+from zinflate.data.columns import with_index_as_columns
 from zinflate.errors import InputError, suggestion
+from zinflate.inputs import file_of, protect
 from zinflate.progress import progress
+from zinflate.runtime import within_memory
 
 Source: TypeAlias = pd.DataFrame | str | os.PathLike[str]
 
@@ -23,13 +26,15 @@ MAX_CELLS = 10**9
 _BEYOND = "Keep only the columns you need, or load it yourself and pass the DataFrame."
 
 
+@within_memory()
 def read(data: Source) -> pd.DataFrame:
-    """The table in `data`: a DataFrame (returned as it is), a file's path, or "example:NAME".
+    """The table in `data`: a DataFrame, a file's path, or "example:NAME".
 
-    The extension names the format. `"book.xlsx#NAME"` picks a sheet of a workbook.
+    The extension names the format. `"book.xlsx#NAME"` picks a sheet of a workbook. A DataFrame keeps its index,
+    whose named levels become columns too.
     """
     if isinstance(data, pd.DataFrame):
-        return data
+        return with_index_as_columns(data)
     if not isinstance(data, str | os.PathLike):
         raise InputError(f"data must be a pandas DataFrame, a path or 'example:NAME', not a {type(data).__name__}.")
     path, reader = _locate(os.fspath(data))
@@ -42,6 +47,7 @@ def read(data: Source) -> pd.DataFrame:
         raise InputError(f"Cannot read '{data}': {cause}{'' if cause.endswith('?') else '.'}") from None
     if table.empty:
         raise InputError(f"'{data}' has no rows of data.")
+    protect(path, table.columns)
     return table
 
 
@@ -58,9 +64,9 @@ def _locate(name: str) -> tuple[Path, Callable[[Path], pd.DataFrame]]:
         raise InputError(f"'{name}' is a folder, not a data file.")
     if os.path.exists(path):
         return path, _READERS.get(path.suffix.lower(), _delimited)
-    book, _, sheet = str(path).rpartition("#")
+    book = file_of(path)
     if os.path.isfile(book) and _READERS.get(Path(book).suffix.lower()) is _workbook:
-        return Path(book), partial(_workbook, sheet=sheet)
+        return Path(book), partial(_workbook, sheet=str(path)[len(book) + 1 :])
     beside = os.listdir(path.parent) if os.path.isdir(path.parent) and os.access(path.parent, os.R_OK) else []
     raise InputError(f"There is no file '{name}'.{suggestion(path.name, beside)}")
 
@@ -98,6 +104,8 @@ def _parquet(path: Path) -> pd.DataFrame:
             if file.metadata.num_rows * file.metadata.num_columns > MAX_CELLS:
                 raise InputError(f"it holds more than {MAX_CELLS:,} cells. {_BEYOND}")
             table = file.read().to_pandas()
+    except MemoryError:
+        raise
     except pyarrow.ArrowException as error:
         raise InputError(f"it is damaged, or not a Parquet file ({error})") from None
     named = [name for name in table.index.names if name is not None and name not in table.columns]

@@ -8,8 +8,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from zinflate.atomic import check_writable, replacing
+from zinflate.atomic import check_writable, real_path, replacing
+from zinflate.data.columns import SUBJECT_NAME, with_index_as_columns
 from zinflate.errors import InputError
+from zinflate.inputs import check_not_input
 from zinflate.output.document import cells
 
 # What a spreadsheet would run as a formula: a cell that starts with an operator and is not a number.
@@ -27,14 +29,32 @@ _LATEX = str.maketrans(
         "|": r"\textbar{}",
     }
 )
+_EXPORTED: set[Path] = set()
 
 
-def export(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
-    """Write `table`, without its index, in the format that the file's extension names."""
+def export(table: pd.DataFrame, path: str | os.PathLike[str], private: bool | None = None) -> None:
+    """Write `table` in the format that the file's extension names. Only named levels of its index are written.
+
+    A new file that is `private` is for the user alone. By default it is so if a column holds subjects' ids.
+    """
+    if not isinstance(table, pd.DataFrame):
+        raise InputError(f"export writes a DataFrame, not a {type(table).__name__}.")
+    table = with_index_as_columns(table)
+    if private is None:
+        private = any(SUBJECT_NAME.search(str(name)) for name in table.columns)
+    # A notebook that exports a table and fits it may be run again with another table.
+    write_table(table, path, private, own=real_path(path) in _EXPORTED)
+    _EXPORTED.add(real_path(path))
+
+
+def write_table(table: pd.DataFrame, path: str | os.PathLike[str], private: bool = False, own: bool = False) -> None:
+    """Write the columns of `table`. Unless the file is the caller's `own`, it must not be an input."""
+    if not own:
+        check_not_input(path, table.columns)
     content = _writer(path)(table).encode()
     if str(path).lower().endswith(".gz"):
         content = gzip.compress(content, compresslevel=6, mtime=0)
-    with replacing(path) as scratch:
+    with replacing(path, private and not os.path.exists(real_path(path))) as scratch:
         scratch.write_bytes(content)
 
 
@@ -48,7 +68,7 @@ def csv_text(table: pd.DataFrame) -> str:
     """CSV at full precision. Text that looks like a formula gets an apostrophe, which `read` removes."""
     inert = table.copy(deep=False)
     for position, (_, column) in enumerate(table.items()):
-        if column.dtype.kind == "O" and any(_inert(value) is not value for value in column.unique()):
+        if column.dtype.kind in "OU" and any(_inert(value) is not value for value in column.unique()):
             inert.isetitem(position, column.astype(object).map(_inert))
     header = [_inert(str(name)) for name in table.columns]
     return inert.to_csv(index=False, header=header, lineterminator="\n")

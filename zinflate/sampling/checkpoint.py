@@ -1,6 +1,7 @@
 """A run's progress on disk, so that a later run can take it up."""
 
 import hashlib
+import logging
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -13,8 +14,10 @@ import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 
 from zinflate import __version__, storage
-from zinflate.atomic import check_writable
+from zinflate.atomic import WriteError, check_writable
 from zinflate.errors import InputError
+
+log = logging.getLogger(__name__)
 
 # Writing may take up this share of a run's time.
 WRITING_SHARE = 0.05
@@ -58,15 +61,27 @@ def checkpointing(path: str | os.PathLike[str] | None, identity: Any) -> Iterato
                 "Delete it or name another file."
             )
         # The identity includes where the run starts, which any release may move.
-        with checkpointing(f"{target}.{__version__}", identity) as beside:
+        other = f"{target}.{__version__}"
+        log.warning(
+            "The checkpoint '%s' is from %s and cannot be resumed: the sampler, data, model or settings have changed. "
+            "It is left as it is, and this run keeps its own in '%s'.",
+            path, f"zinflate {version}" if version else "an earlier zinflate", other,
+        )  # fmt: skip
+        with checkpointing(other, identity) as beside:
             yield beside
         return
-    unwritten, due = None, 0.0
+    unwritten, due, warned = None, 0.0, False
 
     def write() -> None:
-        nonlocal unwritten, due
+        nonlocal unwritten, due, warned
         began = time.monotonic()
-        storage.save(Checkpoint(fingerprint, jax.device_get(unwritten)), target)
+        try:
+            # A sampler's state describes participants, so the file is as private as their rows.
+            storage.save(Checkpoint(fingerprint, jax.device_get(unwritten)), target, include_data=True)
+        except WriteError as error:
+            if not warned:
+                log.warning("%s The run goes on, but may not be resumable from here.", error)
+            warned = True
         unwritten, due = None, began + (time.monotonic() - began) / WRITING_SHARE
 
     def keep(content: Any) -> None:
