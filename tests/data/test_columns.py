@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from zinflate import InputError
-from zinflate.data.columns import covariate, find, labels, numbers
+from zinflate.data.columns import covariate, find, labels, numbers, positions
 
 
 def table(values):
@@ -88,3 +88,23 @@ def test_numeric_labels_are_integers_in_numeric_order():
 def test_any_number_of_groups_keeps_every_label(count):
     ids = np.arange(count)[::-1]
     np.testing.assert_array_equal(labels(table(ids), "x"), ids)
+
+
+@pytest.mark.parametrize("pair", [("007", "7"), ("007", 7), ("7.0", "7"), ("P07", "P7"), ("01-002", "1-2")])
+@pytest.mark.parametrize("dtype", [object, "category"])
+def test_one_id_in_two_spellings_is_never_two_groups(pair, dtype):
+    with pytest.raises(InputError, match="Spell them alike"):
+        labels(table(pd.array([*pair, "12"], dtype)), "x")
+
+
+def test_ids_that_differ_by_a_zero_that_counts_stay_apart():
+    ids = ["1.1", "1.10", "1.01", "10", "100", "101", "11", "A0", "A"]
+    assert len(labels(table(ids), "x").categories) == len(ids)
+
+
+@pytest.mark.parametrize(
+    ("wanted", "known", "places"),
+    [([7, 8], ["012", "007"], [1, -1]), (["012", "7.0"], [7, 12], [1, 0]), (["p2", "P1"], ["P01", "P02"], [1, 0])],
+)
+def test_another_table_may_spell_the_ids_otherwise(wanted, known, places):
+    assert positions(pd.Index(wanted), pd.Index(known)).tolist() == places

@@ -2,12 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from zinflate.data.value_labels import as_quantity
 from zinflate.errors import InputError, suggestion
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
@@ -16,6 +17,8 @@ _PADDED_CODE = re.compile(r"0\d+")
 _DRESSED_NUMBER = re.compile(r"[-+(\u2212]?[$€£]?\s?-?\d[\d.,'\u2019\s]*[%$€£)]?", re.ASCII)
 _DATE = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([ T].*)?")
 SUBJECT_NAME = re.compile(r"(^|[\W_])(p|pt|pat|u?subj)?id($|[\W_])|subject|participant|patient", re.IGNORECASE)
+# Zeros that pad a number, as in 007 or P07, and the decimals that a spreadsheet adds to a whole one.
+_IDLE_ZEROS = re.compile(r"(?<![\d.,:])0+(?=\d)|(?<=\d)\.0+$")
 # Whole numbers stored as text are codes of groups if there are this few; more may be a measurement.
 _MOST_CODES = 12
 
@@ -39,7 +42,7 @@ def find(frame: pd.DataFrame, name: Hashable) -> pd.Series:
     """The column called `name`, or else the only one that differs from it in case or outer spaces."""
     if name not in frame.columns:
         if name is not None and name in frame.index.names:
-            return frame.index.get_level_values(name).to_series(index=frame.index)
+            return _without_arrow(frame.index.get_level_values(name).to_series(index=frame.index))
         alike = [column for column in frame.columns if plain(column) == plain(name)]
         if not alike:
             raise InputError(f"The data have no column '{name}'.{_hint(frame, name)}")
@@ -49,7 +52,7 @@ def find(frame: pd.DataFrame, name: Hashable) -> pd.Series:
     column = frame[name]
     if isinstance(column, pd.DataFrame):
         raise InputError(f"The data have {column.shape[1]} columns called '{name}'. Rename all but one.")
-    return column
+    return _without_arrow(column)
 
 
 def numbers(frame: pd.DataFrame, name: Hashable) -> np.ndarray:
@@ -79,6 +82,7 @@ def labels(frame: pd.DataFrame, name: Hashable) -> pd.Categorical:
 
 
 def as_numbers(column: pd.Series) -> np.ndarray:
+    column = as_quantity(column)
     kind = column.dtype.kind
     if kind in "mM":
         raise _dates_error(column)
@@ -99,7 +103,11 @@ def as_labels(column: pd.Series) -> pd.Categorical:
         groups = column.array
         used = np.zeros(len(groups.categories) + 1, dtype=bool)
         used[groups.codes] = True
-        return _recode(groups.codes, np.where(used[:-1], used[:-1].cumsum() - 1, -1), groups.categories[used[:-1]])
+        groups = _recode(groups.codes, np.where(used[:-1], used[:-1].cumsum() - 1, -1), groups.categories[used[:-1]])
+        if groups.categories.dtype.kind in "OU":
+            # A categorical is how a user says that labels which differ in letter case are meant to.
+            _refuse_two_spellings(column, groups, lambda level: _IDLE_ZEROS.sub("", str(level).strip()))
+        return groups
     codes, seen = distinct(column)
     if seen.dtype == object and _holds_numbers(seen):
         seen = pd.Index(pd.to_numeric(seen))
@@ -113,7 +121,7 @@ def as_labels(column: pd.Series) -> pd.Categorical:
         text = text.str.normalize("NFC").str.replace("\u00a0", " ")
     new_codes, levels = pd.factorize(text.where(text != ""), sort=True)
     groups = _recode(codes, new_codes, levels)
-    _refuse_two_spellings(column, groups)
+    _refuse_two_spellings(column, groups, _gist)
     return groups
 
 
@@ -126,9 +134,35 @@ def distinct(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
     return codes, pd.Index(np.asarray(seen)) if isinstance(seen, pd.CategoricalIndex) else seen
 
 
+def positions(wanted: pd.Index, known: pd.Index) -> np.ndarray:
+    """Where each label stands among the `known`, or -1. Another table may spell 007 as 7, or P1 as p1."""
+    if wanted.dtype.kind in "iuf" and known.dtype.kind in "iuf":
+        return known.get_indexer(wanted)
+    found = known.astype(str).get_indexer(wanted.astype(str))
+    if (found < 0).any():
+        loose = [pd.Index([_gist(label) for label in labels], dtype=object) for labels in (wanted, known)]
+        if loose[1].is_unique:
+            other = loose[1].get_indexer(loose[0])
+            # A label that stands beside the exact spelling is another one.
+            found = np.where((found < 0) & ~np.isin(other, found), other, found)
+    return found
+
+
 def first_row(marked: np.ndarray) -> int:
     """The first marked row, counted from 1."""
     return int(marked.argmax()) + 1
+
+
+def _without_arrow(column: pd.Series) -> pd.Series:
+    """Arrow's dates, texts and dictionaries as pandas' own, which are what the readers know."""
+    if not isinstance(column.dtype, pd.ArrowDtype) or column.dtype.kind in "biuf":
+        return column
+    values = column.array.__arrow_array__().to_pandas(date_as_object=False)
+    return pd.Series(values.array, column.index, name=column.name)
+
+
+def _gist(label: object) -> str:
+    return _IDLE_ZEROS.sub("", plain(label).replace("\u200b", "").replace("\ufeff", ""))
 
 
 def _recode(codes: np.ndarray, new_codes: np.ndarray, levels: pd.Index) -> pd.Categorical:
@@ -201,13 +235,13 @@ def _refuse_numbers_as_groups(column: pd.Series, groups: pd.Categorical) -> None
     raise InputError(f"Column '{column.name}' holds numbers stored as text. Convert it. {as_groups}")
 
 
-def _refuse_two_spellings(column: pd.Series, groups: pd.Categorical) -> None:
-    folded = pd.Index([plain(level) for level in groups.categories.tolist()], dtype=object)
+def _refuse_two_spellings(column: pd.Series, groups: pd.Categorical, fold: Callable[[object], str]) -> None:
+    folded = pd.Index([fold(level) for level in groups.categories.tolist()], dtype=object)
     if folded.is_unique:
         return
     pair = np.flatnonzero(folded == folded[folded.duplicated()][0])[:2]
     one, other = (f"'{groups.categories[i]}' (row {first_row(groups.codes == i)})" for i in pair)
     raise InputError(
         f"Column '{column.name}' has both {one} and {other}. Spell them alike if they are one group, "
-        "or apart by more than letter case or spacing if they are two."
+        "or apart by more than letter case, spacing or zeros if they are two."
     )

@@ -103,23 +103,25 @@ def _parquet(path: Path) -> pd.DataFrame:
             file = pyarrow.parquet.ParquetFile(stream)
             if file.metadata.num_rows * file.metadata.num_columns > MAX_CELLS:
                 raise InputError(f"it holds more than {MAX_CELLS:,} cells. {_BEYOND}")
-            table = file.read().to_pandas()
+            # Python's own dates end in the year 9999, and one later cell would fail the whole file.
+            table = file.read().to_pandas(date_as_object=False)
     except MemoryError:
         raise
     except pyarrow.ArrowException as error:
         raise InputError(f"it is damaged, or not a Parquet file ({error})") from None
+    for column in (file.schema_arrow.pandas_metadata or {}).get("columns", []):
+        # Arrow restores a categorical only if its levels are text.
+        if column["pandas_type"] == "categorical" and column["name"] in table:
+            ordered = bool((column["metadata"] or {}).get("ordered"))
+            table[column["name"]] = pd.Categorical(table[column["name"]], ordered=ordered)
     named = [name for name in table.index.names if name is not None and name not in table.columns]
     return (table.reset_index(named) if named else table).reset_index(drop=True)
 
 
 def _statistical(function: str, path: Path) -> pd.DataFrame:
-    """SAS, Stata and SPSS files, with codes left as numbers and declared missing values as missing."""
-    import pyreadstat
+    from zinflate.data.statistical import parse
 
-    try:
-        return getattr(pyreadstat, function)(str(path))[0]
-    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError, OverflowError) as error:
-        raise InputError(f"it is damaged, or not a {path.suffix} file ({error})") from None
+    return parse(function, path)
 
 
 def _unsupported(path: Path) -> pd.DataFrame:
