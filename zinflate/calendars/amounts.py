@@ -9,17 +9,16 @@ import numpy as np
 import pandas as pd
 
 from zinflate.data.columns import as_numbers, distinct, first_row
+from zinflate.data.value_labels import LIKELY_CODES, as_quantity, codes_of
 from zinflate.errors import InputError
 
 NO_USE, USE, UNREPORTED, BLANK = range(4)
 
 # REDCap's missing-data codes and CDISC's terms, which can mean nothing else.
 UNREPORTED_WORDS = ["NI", "UNK", "NASK", "ASKU", "NAV", "MSK", "NAVU", "INV", "NA", "N/A", "U", "UNKNOWN"]
-UNREPORTED_WORDS += ["NOT DONE", "MISSING", "REFUSED"]
+UNREPORTED_WORDS += ["NOT DONE", "MISSING", "REFUSED", "DK", "DON'T KNOW"]
+_NOT_ASKED = ["NASK", "NOT DONE"]
 _ANSWERS = dict.fromkeys(["N", "NO", "FALSE"], NO_USE) | dict.fromkeys(["Y", "YES", "TRUE"], USE)
-_LIKELY_CODES = [77, 88, 97, 98, 99] + [
-    code for nines in (999, 9999, 99999) for code in (nines // 9 * 7, nines // 9 * 8, nines - 2, nines - 1, nines)
-]
 
 
 class Answers(NamedTuple):
@@ -41,7 +40,19 @@ class Coding:
         self._refuse_codes(answers.amounts, columns)
         return answers
 
+    def unknown(self, column: pd.Series) -> np.ndarray:
+        """The cells whose word says that the amount is not known, unless the user made it an unreported day."""
+        if column.dtype.kind in "biuf":
+            return np.zeros(len(column), bool)
+        words = set(UNREPORTED_WORDS).difference(_NOT_ASKED, (code.upper() for code in self.missing))
+        codes, seen = distinct(column)
+        return np.array([str(word).strip().upper() in words for word in seen] + [False])[codes]
+
     def _column(self, column: pd.Series) -> Answers:
+        if isinstance(column.dtype, pd.CategoricalDtype) and (labels := codes_of(column.array)):
+            # Yes and no may be coded 1 and 2.
+            answered = column.isin([label for label in labels if label.upper() in _ANSWERS])
+            column = as_quantity(column).astype(object).mask(answered, column.astype(object)).infer_objects()
         if column.dtype.kind in "iuf":
             return self._numbers(as_numbers(column))
         codes, seen = distinct(column)
@@ -83,7 +94,7 @@ class Coding:
                 amounts > self.max_amount,
                 f"otherwise it is above `max_amount` ({self.max_amount:g})",
             )
-        elif top in _LIKELY_CODES or (top == 9 and not ((amounts > 1) & (amounts < 9)).any()):
+        elif top in LIKELY_CODES or (top == 9 and not ((amounts > 1) & (amounts < 9)).any()):
             wrong, remedy = (
                 amounts == top,
                 "if it is a real amount, give the largest real one as `max_amount`",

@@ -14,11 +14,12 @@ from zinflate.atomic import WriteError, check_writable, write_all
 from zinflate.calendars import names, periods
 from zinflate.calendars.amounts import Coding
 from zinflate.calendars.dates import ORDERS
-from zinflate.calendars.entries import UNNAMED, Contents, read_contents
+from zinflate.calendars.entries import UNNAMED, Contents, as_uses, read_contents
 from zinflate.calendars.grid import LONGEST_CALENDAR
 from zinflate.calendars.placement import lay_out
 from zinflate.calendars.plot import PLOT_FORMATS, calendar_plot, methods_text, write_plot, write_report
 from zinflate.calendars.roster import build_roster
+from zinflate.calendars.strays import refuse_strays
 from zinflate.calendars.table import build_table
 from zinflate.calendars.timeline import Bound, Timeline, build_timeline, column_shifts
 from zinflate.calendars.tracks import (
@@ -27,10 +28,11 @@ from zinflate.calendars.tracks import (
     daily_tracks,
     event_tracks,
     infer_layout,
+    rows_are_uses,
     union,
 )
 from zinflate.data.files import Source, read
-from zinflate.errors import InputError, check_choice, suggestion
+from zinflate.errors import InputError, check_choice, check_whole, suggestion
 from zinflate.inputs import check_apart, check_not_input
 from zinflate.progress import progress
 from zinflate.runtime import within_memory
@@ -72,6 +74,7 @@ def tlfb(
     date_order: str | None = None,
     missing: str | float | Sequence[str | float] = (),
     max_amount: float | None = None,
+    max_gap: int | None = None,
     conflicts: str = "error",
     plot: str | os.PathLike[str] | None = None,
     report: str | os.PathLike[str] | None = None,
@@ -98,6 +101,7 @@ def tlfb(
     counting : "back" or "forward", for numbered columns that count from their row's date.
     date_order : "dmy", "mdy" or "ymd", for dates that could be either.
     missing, max_amount : the codes of an unreported day, and the largest amount that is real.
+    max_gap : the most days that really lie between a person's reports, where one seems mistyped but is not.
     conflicts : "error", "max", "min" or "drop", for a day whose reports disagree.
     plot, report : files to write the person-by-day calendar to, as an image or within an HTML page.
     """
@@ -107,6 +111,8 @@ def tlfb(
         if value is not None:
             check_choice(argument, value, allowed)
     check_choice("conflicts", conflicts, CONFLICTS)
+    if max_gap is not None:
+        check_whole("max_gap", max_gap, 1)
     if plot is not None:
         check_choice("plot's extension", Path(plot).suffix.lower(), PLOT_FORMATS)
     check_apart([data, subjects], [plot, report])
@@ -130,6 +136,14 @@ def tlfb(
     if layout is None:
         _refuse_unread_amounts(contents, timeline, _split(covariates) or [])
         layout = infer_layout(contents, placement)
+    if layout == "events" and conflicts != "error":
+        raise InputError("`conflicts` is for daily reports. In a list of uses, a day's rows are added up.")
+    if rows_are_uses(contents, placement, layout):
+        contents = as_uses(frame, contents, coding, placement.row_placed)
+    if layout == "days" and not window:
+        # Columns that only look like windows, such as a treatment's start and end, must not cut a diary.
+        placement = replace(placement, window=None)
+    refuse_strays(placement, contents.numbers, from_first=str(day0).strip() == "first", max_gap=max_gap)
     log.info("Read %s.", _reading(contents, timeline, layout))
 
     kept, members = _substances(contents, _split(keep), unions or {})
@@ -138,8 +152,7 @@ def tlfb(
         tracks = event_tracks(placement, contents, needed)
     else:
         needed = {name: entries.joined(contents.idle) for name, entries in needed.items()}
-        # Columns that only look like windows, such as a treatment's start and end, must not cut a diary.
-        tracks = daily_tracks(placement if window else replace(placement, window=None), needed, conflicts)
+        tracks = daily_tracks(placement, needed, conflicts)
     grid = placement.grid
     tracks = {name: tracks[name] for name in kept} | {
         name: union(grid, [tracks[member] for member in group]) for name, group in members.items()

@@ -9,6 +9,7 @@ import pandas as pd
 from zinflate.calendars.amounts import UNREPORTED_WORDS
 from zinflate.calendars.names import identifier
 from zinflate.data.columns import as_numbers, distinct, first_row
+from zinflate.data.value_labels import as_quantity
 from zinflate.errors import InputError
 
 # Formats are for text whose parts are joined by hyphens.
@@ -16,9 +17,11 @@ _UNAMBIGUOUS = ["%Y-%m-%d", "%Y-%b-%d"] + [
     f"{start}-{year}" for start in ("%d-%b", "%d-%B", "%b-%d", "%B-%d") for year in ("%Y", "%y")
 ]
 ORDERS = {"dmy": ["%d-%m-%Y", "%d-%m-%y"], "mdy": ["%m-%d-%Y", "%m-%d-%y"], "ymd": ["%y-%m-%d"]}
+_FIRST = {"dmy": "day", "mdy": "month", "ymd": "year"}
 _TIME_OF_DAY = r"[T :]\s*\d\d?:\d\d.*$"
 _WEEKDAY = r"^(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*\W+"
 _FURTHEST_DAY = 10**6
+_PLAUSIBLE = np.array(["1900-01-01", "2200-12-31"], "datetime64[D]").astype(float)
 
 
 class Times(NamedTuple):
@@ -29,9 +32,14 @@ class Times(NamedTuple):
 
 def read_times(column: pd.Series, order: str | None) -> Times:
     """`order` decides between readings only when the column allows several."""
+    column = as_quantity(column)
     if column.dtype.kind == "M":
-        return Times(_epoch_days(column.dt.tz_localize(None)), dated=True)
-    if column.dtype.kind in "iuf" and not column.min() > 19_000_000:
+        days = _epoch_days(column.dt.tz_localize(None))
+        if (wrong := (days < _PLAUSIBLE[0]) | (days > _PLAUSIBLE[1])).any():
+            row = first_row(wrong)
+            raise InputError(f"Column '{column.name}' has {as_date(days[row - 1])} in row {row}, which is mistyped.")
+        return Times(days, dated=True)
+    if column.dtype.kind in "iuf" and not np.fmin.reduce(as_numbers(column)) > 19_000_000:
         return _day_numbers(column, as_numbers(column))
     codes, seen = distinct(column)
     text = pd.Series(seen.astype(str)).str.strip().str.replace(r"\.0$", "", regex=True)
@@ -65,11 +73,11 @@ def _dates(column: pd.Series, codes: np.ndarray, text: pd.Series, order: str | N
         .str.replace(r"[-/.,\s]+", "-", regex=True)
     )
     certain = _parse(joined, _UNAMBIGUOUS, np.full(len(text), np.nan))
-    # Nobody writes 24/02/13 for 13 February unless they say so, but 24-02-13 is usual enough.
-    orders = [name for name in ORDERS if name != "ymd" or order == name or bare.str.contains("-").any()]
-    readings = {name: _parse(joined, ORDERS[name], certain) for name in orders}
+    readings = {name: _parse(joined, shapes, certain) for name, shapes in ORDERS.items()}
     failures = {name: np.isnan(days) & text.notna().to_numpy() for name, days in readings.items()}
-    possible = [name for name in readings if not failures[name].any()]
+    if order != "ymd" and not _may_be_year_first(readings, failures, hyphens=bare.str.contains("-").any()):
+        del failures["ymd"]
+    possible = [name for name in failures if not failures[name].any()]
     if not possible:
         nearest = min(failures.values(), key=np.count_nonzero)
         raise _not_a_time(column, first_row(codes == nearest.argmax()))
@@ -83,12 +91,22 @@ def _dates(column: pd.Series, codes: np.ndarray, text: pd.Series, order: str | N
         if differing.any():
             index = differing.argmax()
             raise InputError(
-                f"Column '{column.name}' has dates that could be day-first or month-first: "
+                f"Column '{column.name}' has dates that could be {_FIRST[possible[0]]}-first or {_FIRST[other]}-first: "
                 f"'{text[index]}' in "
                 f"row {first_row(codes == index)} is {as_date(days[index])} ({possible[0]}) or "
                 f"{as_date(readings[other][index])} ({other}). Give `date_order`."
             )
     return days, None
+
+
+def _may_be_year_first(readings: dict[str, np.ndarray], failures: dict[str, np.ndarray], hyphens: bool) -> bool:
+    """24-02-13 is usual for 13 February. 24/02/13 is rare, but shows in dates that otherwise lie years apart."""
+    spans = {name: np.nanmax(days) - np.nanmin(days) for name, days in readings.items() if np.isfinite(days).any()}
+    own = spans.pop("ymd", np.inf)
+    if fitting := [span for name, span in spans.items() if not failures[name].any()]:
+        return hyphens or own < min(fitting)
+    # One impossible date, such as 31-02-24, must not turn the whole column round.
+    return own <= max(spans.values(), default=np.inf)
 
 
 def as_date(day: float) -> str:

@@ -42,6 +42,7 @@ class Contents:
     columns: list[str]  # those that the entries came from
     numbers: list[int] = field(default_factory=list)  # of a wide layout's columns
     idle: Entries | None = None  # those that say "nothing used", if a column names the substances
+    amount_columns: dict[str, str] = field(default_factory=dict)  # of the substances whose amounts alone show use
 
 
 def read_contents(
@@ -69,7 +70,31 @@ def read_contents(
     else:
         used = names.choose(frame, "used", used, names.usual(frame, "used", [*taken, *amount]))
         contents = _long(frame, [*amount, *filter(None, [used])], coding, bool(amount), substance)
-    return contents if substance is None else _by_substance(frame, contents, substance)
+    contents = contents if substance is None else _by_substance(frame, contents, substance)
+    if wide or used is not None or not amount:
+        return contents
+    each = amount if amount[1:] else amount * len(contents.entries)
+    return replace(contents, amount_columns=dict(zip(contents.entries, each, strict=True)))
+
+
+def as_uses(frame: pd.DataFrame, contents: Contents, coding: Coding, timed: np.ndarray) -> Contents:
+    """In a list of uses, a row whose amount is empty or "unknown" is still a use. `timed` rows have a day."""
+    entries = dict(contents.entries)
+    for name, column in contents.amount_columns.items():
+        part = entries[name]
+        if 10 * np.count_nonzero(part.states == NO_USE) > len(part.rows):
+            # This substance has rows on days without use too, so a row alone says nothing.
+            continue
+        unknown = (coding.unknown(find(frame, column))[part.rows] | (part.states == BLANK)) & timed[part.rows]
+        part = part._replace(states=np.where(unknown, np.int8(USE), part.states))
+        empty = np.setdiff1d(np.flatnonzero(timed), part.rows) if name == UNNAMED else part.rows[:0]
+        entries[name] = part.joined(Entries(empty, np.full(len(empty), USE, np.int8), np.full(len(empty), np.nan)))
+        if count := np.count_nonzero(unknown) + len(empty):
+            log.warning(
+                "Counted %s row(s) without a known amount%s as use. If such a row is an unreported day, give its "
+                "word or code as `missing`.", f"{count:,}", name and f" of {name}",
+            )  # fmt: skip
+    return replace(contents, entries=entries)
 
 
 def _usual_amount(frame: pd.DataFrame, taken: Collection[object]) -> list[str]:

@@ -48,9 +48,11 @@ class Grid:
 
     def within(self, person: np.ndarray, first: np.ndarray, last: np.ndarray) -> np.ndarray:
         """The mask of the cells inside any of these spans."""
-        starts = self.zero[person] + first
-        order = np.argsort(starts)
-        starts, ends = starts[order], np.maximum.accumulate((self.zero[person] + last + 1)[order])
+        return self.within_cells(self.zero[person] + first, self.zero[person] + last)
+
+    def within_cells(self, first: np.ndarray, last: np.ndarray) -> np.ndarray:
+        order = np.argsort(first)
+        starts, ends = first[order], np.maximum.accumulate(last[order] + 1)
         # A span that overlaps the ones before it starts where they end.
         starts[1:] = np.maximum(starts[1:], ends[:-1])
         runs = np.diff(np.column_stack([starts, ends]).ravel(), prepend=0, append=self.size)

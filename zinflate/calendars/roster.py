@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from zinflate.calendars import names
-from zinflate.data.columns import distinct, find, first_row, labels, plain
+from zinflate.data.columns import distinct, find, first_row, labels, plain, positions
 from zinflate.errors import InputError
 
 log = logging.getLogger(__package__)
@@ -29,6 +29,9 @@ class Roster:
     @property
     def sheets(self) -> list[Sheet]:
         return [self.subjects, self.calendar] if self.subjects else [self.calendar]
+
+    def has(self, name: str) -> bool:
+        return any(plain(name) in map(plain, sheet.frame.columns) for sheet in self.sheets)
 
     def locate(self, name: str) -> tuple[Sheet, pd.Series]:
         """The column of that name in the table of subjects, or else in the calendar."""
@@ -78,27 +81,18 @@ def build_roster(calendar: pd.DataFrame, subjects: pd.DataFrame | None, subject:
     listed = labels(subjects, listed_name)
     if listed.isna().any():
         raise InputError(f"Column '{listed_name}' of `subjects` is empty in row {first_row(listed.isna())}.")
-    positions = _match(own.categories, listed.categories)
-    if (positions < 0).all():
+    places = positions(own.categories, listed.categories)
+    if (places < 0).all():
         raise InputError(
             f"No subject of the calendar ({names.listed(own.categories, 3)}) "
             f"is in `subjects` ({names.listed(listed.categories, 3)})."
         )
-    if (positions < 0).any():
-        strangers = own.categories[positions < 0]
+    if (places < 0).any():
+        strangers = own.categories[places < 0]
         log.warning("Left out %s subject(s) not in `subjects`: %s.", len(strangers), names.listed(strangers, 5))
-    person = np.append(positions, -1).astype(np.int32)[own.codes]
+    person = np.append(places, -1).astype(np.int32)[own.codes]
     return Roster(listed.categories, Sheet(calendar, name, person), Sheet(subjects, listed_name, listed.codes))
 
 
 def _subject_column(frame: pd.DataFrame, given: str | None) -> str:
     return names.required(frame, "subject", names.choose(frame, "subject", given, names.usual(frame, "subject")))
-
-
-def _match(own: pd.Index, listed: pd.Index) -> np.ndarray:
-    """Positions of `own` ids in `listed`. A spreadsheet may have turned 001 into 1 in one of the two."""
-    if own.dtype.kind in "iuf" and listed.dtype.kind in "iuf":
-        return listed.get_indexer(own)
-    own, listed = own.astype(str), listed.astype(str)
-    loose = [ids.str.lower().str.replace(r"^0+(\d+)$", r"\1", regex=True) for ids in (own, listed)]
-    return loose[1].get_indexer(loose[0]) if all(ids.is_unique for ids in loose) else listed.get_indexer(own)

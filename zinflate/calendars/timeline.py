@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -30,6 +31,7 @@ class Timeline:
     date_order: str | None
     origin: np.ndarray  # each person's day 0, on the time column's scale
     columns: set[object] = field(default_factory=set)  # that have been read as times
+    amounts: Collection[object] = ()  # the columns of reports
 
     @property
     def days(self) -> np.ndarray:
@@ -45,10 +47,22 @@ class Timeline:
         """A range's limit for each person; NaN where their column is empty."""
         text = "" if bound is None else str(bound).strip()
         if not text or re.fullmatch(_WHOLE, text):
+            self.refuse_column(bound, f"Write '{text}+0' for the column, or '+{text}' for the day.")
             return np.full(len(self.origin), float(text or default))
         shifted = re.fullmatch(r"(.+?)\s*([-+])\s*(\d+)", text)
+        if shifted and self.roster.has(text):
+            if self.roster.has(shifted[1]):
+                self.refuse_column(text, f"Write '{text}+0' for that column, or rename it.")
+            shifted = None
         name, shift = (shifted[1], int(shifted[2] + shifted[3])) if shifted else (text, 0)
         return self.per_person(name) - self.origin + shift
+
+    def refuse_column(self, given: Bound, remedy: str) -> None:
+        """Refuse a day that is also a column's name, as where visits are headed 1, 2, 3."""
+        for sheet in self.roster.sheets:
+            names = [name for name in sheet.frame.columns if name not in self.amounts]
+            if plain(given) in map(plain, names) if isinstance(given, str) else given in names:
+                raise InputError(f"'{given}' could be a day or the column of that name. {remedy}")
 
     def per_person(self, name: str) -> np.ndarray:
         sheet, column = self.roster.locate(name)
@@ -115,7 +129,9 @@ def build_timeline(
         times = read_times(find(frame, names.required(frame, "time", name)), date_order)
     if day0 is None and not times.dated and names.identifier(origin) not in ("day0", "day_0"):
         origin = None  # numbered days have a day 0 of their own
-    timeline = Timeline(roster, name, times, date_order, np.zeros(len(roster.ids)), {name})
+    timeline = Timeline(roster, name, times, date_order, np.zeros(len(roster.ids)), {name}, set(contents.columns))
+    if day0 is not None and re.fullmatch(f"{_WHOLE}|first", origin or ""):
+        timeline.refuse_column(day0, "Rename the column.")
     if origin is None:
         absolute = times.dated or np.fmin.reduce(times.days) > _LATEST_FIRST_DAY
         if needs_day0 and (absolute or (name is None and numbers[0] > 0)):
@@ -161,6 +177,8 @@ def _day0_error(time: str | None, numbers: list[int]) -> InputError:
 def column_shifts(timeline: Timeline, numbers: list[int], counting: str | None) -> tuple[int, int]:
     """(a, b) such that the column numbered k is `a + b * k` days after its row's time."""
     if timeline.name is None or not numbers:
+        if counting is not None:
+            raise InputError("`counting` is for numbered columns beside a date, and the calendar has none.")
         return 0, 1
     if counting is None:
         word = names.identifier(timeline.name)

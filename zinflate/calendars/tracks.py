@@ -15,6 +15,7 @@ log = logging.getLogger(__package__)
 
 LAYOUTS = ("days", "events")
 CONFLICTS = ("error", "max", "min", "drop")
+_MOST_LISTED = 0.8  # share of the reported days that have a row
 
 
 def infer_layout(contents: Contents, placement: Placement) -> str:
@@ -37,6 +38,17 @@ def infer_layout(contents: Contents, placement: Placement) -> str:
                 "last reported day in `subjects`. If those days are unreported, give `layout` as 'days'."
             )
     return "days"
+
+
+def rows_are_uses(contents: Contents, placement: Placement, layout: str) -> bool:
+    """Whether a row is there because something was used, whatever it says of the amount."""
+    if contents.idle is not None:
+        return layout == "events" or len(contents.idle.rows) > 0
+    if layout == "days" or placement.window is None:
+        return False
+    # A sheet with a row for nearly every day is a diary whose days without use were left empty.
+    listed = placement.grid.mask(placement.row_cells[placement.row_placed]) & placement.window
+    return bool(np.count_nonzero(listed) < _MOST_LISTED * np.count_nonzero(placement.window))
 
 
 def daily_tracks(placement: Placement, entries: dict[str, Entries], conflicts: str) -> dict[str, Track]:
