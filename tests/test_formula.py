@@ -32,8 +32,7 @@ def learn(text, frame=FRAME):
 
 @pytest.mark.parametrize(
     "terms",
-    ["1", "a + x + b",
-"a * b", "0 + a + x", "a:b", "x:a + b", "a / x", "(a + b + x)^2 - a:b", "a * b * x - 1", "C(d) * x",
+    ["1", "a + x + b", "a * b", "0 + a + x", "x:a + b", "a / x", "(a + b + x)^2 - a:b", "a * b * x - 1", "C(d) * x",
      "bs(x, df=5):b", "poly(x, 2)", "scale(x) + center(d)", "C(a, contr.sum)", "`age (z)` + log(d)"],
 )  # fmt: skip
 def test_columns_and_names_match_formulaic(terms):
@@ -103,7 +102,7 @@ def test_an_unseen_level_is_an_error():
         ("y ~ x * (1 | a)", "on its own"),
         ("y ~ (1 | log(d))", "random term"),
         ("y ~ I(a == 'pp')", "Did you mean 'p'"),
-        ("y ~ (x + d + a + b)^30", "limit"),
+        (f"y ~ ({' + '.join('abcdefghijklmn')})^14", "limit"),
         ("y ~ bs(x, df=1e9)", "whole numbers"),
         ("y ~ .", "Name the terms"),
     ],

@@ -5,7 +5,7 @@ import json
 import os
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from numbers import Number
 from pathlib import Path
@@ -16,6 +16,7 @@ import pandas as pd
 
 from zinflate.atomic import replacing
 from zinflate.errors import InputError
+from zinflate.migration import UPGRADES
 
 FORMAT_VERSION = 3
 MAX_BYTES = 16 * 2**30
@@ -74,7 +75,7 @@ def load(path: str | os.PathLike[str]) -> Any:
                     f"'{path}' has format version {index['version']}, and this zinflate reads up to "
                     f"{FORMAT_VERSION}. Upgrade zinflate."
                 )
-            return _decode(index["content"], archive)
+            return _decode(index["content"], archive, UPGRADES if index["version"] < 3 else {})
     except InputError:
         raise
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
@@ -85,7 +86,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 _DAMAGE = (
     zipfile.BadZipFile, zlib.error, OSError, EOFError, LookupError, ValueError, TypeError, AttributeError,
-    RuntimeError, MemoryError,
+    RuntimeError, MemoryError, SyntaxError,
 )  # fmt: skip
 
 
@@ -163,9 +164,9 @@ _BUILDERS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def _decode(node: Any, archive: zipfile.ZipFile) -> Any:
+def _decode(node: Any, archive: zipfile.ZipFile, upgrades: Mapping[str, Callable[[Any], Any]]) -> Any:
     if isinstance(node, list):
-        return [_decode(item, archive) for item in node]
+        return [_decode(item, archive, upgrades) for item in node]
     if not isinstance(node, dict):
         return node
     ((kind, content),) = node.items()
@@ -177,5 +178,6 @@ def _decode(node: Any, archive: zipfile.ZipFile) -> Any:
         import_module(_OWNERS[name.partition(".")[0]])
         cls = _CLASSES[name]
         absent = {f.name: f.metadata["earlier"] for f in dataclasses.fields(cls) if "earlier" in f.metadata}
-        return cls(**absent | {field: _decode(item, archive) for field, item in fields.items()})
-    return _BUILDERS[kind](_decode(content, archive))
+        values = {field: _decode(item, archive, upgrades) for field, item in fields.items()}
+        return cls(**absent | upgrades.get(name, dict)(values))
+    return _BUILDERS[kind](_decode(content, archive, upgrades))

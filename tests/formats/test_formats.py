@@ -8,6 +8,7 @@ import pytest
 import zinflate as zi
 
 FILES = sorted(Path(__file__).parent.glob("version*/*.zinflate"))
+RESPELLED = "offset(log(days + 3 * week %% 2))", "offset(log(days+(3*week)%%2))"
 
 
 def contains(found, stored):
@@ -21,7 +22,14 @@ def contains(found, stored):
 @pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}-{path.stem}")
 def test_a_saved_result_gives_what_it_gave(path):
     loaded, stored = zi.load(path), json.loads(path.with_suffix(".json").read_text())
+    if "formula" in stored["to_dict"]:
+        # An offset is the one place where the formula itself needs brackets to keep its meaning.
+        stored["to_dict"]["formula"] = stored["to_dict"]["formula"].replace(*RESPELLED)
     assert contains(loaded.to_dict(), stored["to_dict"])
     assert loaded.summary()
     if "predict" in stored:
         assert contains(loaded.predict(zi.read("example:weekly")[::100]).to_dict("list"), stored["predict"])
+    if "own_rows" in stored:
+        assert contains(loaded.predict().estimate[::20].tolist(), stored["own_rows"])
+    if "states" in stored:
+        assert contains(loaded.states[::20].to_dict("list"), stored["states"])

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from zinflate.data import columns
+from zinflate.errors import InputError
 
 Values: TypeAlias = np.ndarray | pd.Categorical
 # How a column is read: columns.numbers, columns.covariate or columns.labels.
@@ -21,7 +22,7 @@ class Rows:
     frame: pd.DataFrame
     positions: np.ndarray | None = None
     replaced: Mapping[str, Values] = field(default_factory=dict)
-    cache: dict[tuple[str, Reader], Values] = field(default_factory=dict, repr=False)
+    cache: dict[tuple[str, Reader], Any] = field(default_factory=dict, repr=False)
 
     @classmethod
     def of_each(cls, frames: Sequence[pd.DataFrame]) -> list["Rows"]:
@@ -40,6 +41,15 @@ class Rows:
             self.cache[name, reader] = reader(self.frame, name)
         values = self.cache[name, reader]
         return values if self.positions is None else values[self.positions]
+
+    def column(self, name: str) -> pd.Series | None:
+        """The table's whole column as the user gave it, if there is one."""
+        if (name, columns.find) not in self.cache:
+            try:
+                self.cache[name, columns.find] = columns.find(self.frame, name)
+            except InputError:
+                self.cache[name, columns.find] = None
+        return self.cache[name, columns.find]
 
     def missing(self, readers: Mapping[str, Reader]) -> np.ndarray:
         """Which rows lack a value in any of the columns."""

@@ -11,10 +11,14 @@ MAX_LENGTH = 20_000
 MAX_DEPTH = 20
 
 NAME = r"`[^`]+`|(?:[^\W\d]|\.[^\W\d])[\w.]*"
-NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?L?"
 STRING = r"\"[^\"]*\"|'[^']*'"
-_TOKEN = re.compile(rf"{STRING}|{NUMBER}|{NAME}|%in%|%/%|%%|\|\||&&|\*\*|[<>=!]=|\S")
+# The package before a function, as in splines::ns, is passed over.
+_TOKEN = re.compile(rf"(?:\w+::)?({STRING}|{NUMBER}|{NAME}|%in%|%/%|%%|\|\||&&|\*\*|[<>=!]=|\S)")
 _CLOSER = {"(": ")", "[": "]"}
+LITERALS = {"TRUE": True, "FALSE": False, "True": True, "False": False, "Inf": float("inf")}
+# What may stand before the bracket of a random term: nothing, or glmmTMB's name for its covariance.
+_STRUCTURES = ("", "us", "diag")
 
 
 @dataclass(frozen=True)
@@ -70,43 +74,83 @@ def pieces(text: str) -> list[str]:
     return found
 
 
-def parse(text: str, inherited: str | None = None) -> Formula:
-    """Read a formula. A `.` in it stands for the fixed terms `inherited`."""
+def split(text: str, separator: str) -> list[str]:
+    """The stretches of `text`, as written, between the separators that are outside all brackets."""
+    found, start, depth = [], 0, 0
+    for match in _TOKEN.finditer(text):
+        depth += (match[0] in _CLOSER) - (match[0] in _CLOSER.values())
+        if match[0] == separator and not depth:
+            found.append(text[start : match.start()].strip())
+            start = match.end()
+    return [*found, text[start:].strip()]
+
+
+def sides(text: str) -> tuple[str, str]:
+    """What stands before and after the '~'."""
     if not isinstance(text, str):
         raise InputError(f'A formula must be text such as "y ~ x", not {text!r}.')
     if len(text) > MAX_LENGTH:
         raise InputError(f"The formula is longer than the limit of {MAX_LENGTH:,} characters.")
-    return _parse(text, inherited)
+    return _sides(text)
 
 
 @functools.lru_cache(256)
-def _parse(text: str, inherited: str | None) -> Formula:
-    sides = _split(pieces(text), "~")
-    if len(sides) != 2 or not sides[1]:
+def _sides(text: str) -> tuple[str, str]:
+    if pieces(text).count("~") != 1 or not (found := split(text, "~"))[1]:
         raise InputError(f"The formula '{text}' needs one '~' with terms after it, as in \"y ~ x\" or \"~ 1\".")
-    if "|" in sides[0] or "|" in sides[1] or "".join(sides[0]).startswith("cbind("):
+    return found[0], found[1]
+
+
+def quoted(name: str) -> str:
+    """A column's name as a formula must spell it."""
+    return name if is_name(name) and name not in LITERALS else f"`{name}`"
+
+
+def with_dot(text: str, terms: str) -> str:
+    """The terms `text`, with `terms` in place of each '.' that is outside the calls and random terms."""
+
+    def filled(piece: str) -> str:
+        if piece.startswith("(") and "." in tokens(piece) and not _is_random(piece):
+            return f"({with_dot(piece[1:-1], terms)})"
+        return f"({terms})" if piece == "." else piece
+
+    spelled = [
+        f"{sign} {terms if (index, sign, summand) == (0, '+', ['.']) else ' '.join(map(filled, summand))}"
+        for index, (sign, summand) in enumerate(summands(pieces(text), text))
+    ]
+    return " ".join(spelled).removeprefix("+ ")
+
+
+def parse(text: str, inherited: str | None = None) -> Formula:
+    """Read a formula. A `.` in it stands for the fixed terms `inherited`."""
+    return _parse(*sides(text), inherited)
+
+
+@functools.lru_cache(256)
+def _parse(response: str, right: str, inherited: str | None) -> Formula:
+    text = f"{response} ~ {right}".strip()
+    if "|" in pieces(text):
         raise InputError(
-            f"The formula '{text}' uses another package's notation. Give the zero part as zero_formula and "
-            "the number of trials as trials, and put a random term in brackets: (1 | id)."
+            f"The formula '{text}' cannot take a '|' here. Put a random term in brackets, (1 | id), and give the "
+            "zero part's terms as zero_formula."
         )
-    inherits = "." in tokens(text)
+    inherits = "." in tokens(right)
     if inherits and inherited is None:
         raise InputError(f"The '.' in '{text}' has nothing to stand for here. Name the terms.")
     fixed, offsets = [], []
     random: list[RandomTerm] = []
-    for sign, summand in summands(sides[1], text):
+    for sign, summand in summands(pieces(with_dot(right, str(inherited)) if inherits else right), text):
         special = [piece for piece in summand if piece.startswith("offset(") or _is_random(piece)]
         if special and (len(summand) > 1 or sign == "-"):
             raise InputError(f"The term '{special[0]}' must be added on its own, with a '+'.")
         if not special:
-            spelled = [f"({inherited})" if piece == "." else piece for piece in summand]
-            fixed.append(f"{sign} {inherited if [sign, *summand] == ['+', '.'] else ' '.join(spelled)}")
+            fixed.append(f"{sign} {' '.join(summand)}")
         elif special[0].startswith("offset("):
             offsets.append(special[0][len("offset(") : -1])
         else:
             random.extend(_random_terms(special[0]))
-    terms = " ".join(fixed).removeprefix("+ ").replace("+ - ", "- ") or "1"
-    return Formula(" ".join(sides[0]) or None, terms, tuple(offsets), tuple(random), inherits)
+    terms = " ".join(fixed).removeprefix("+ ") or "1"
+    return Formula(" ".join(pieces(response)) or None, terms, tuple(offsets), tuple(random), inherits)
 
 
 def summands(sequence: list[str], text: str) -> Iterator[tuple[str, list[str]]]:
@@ -114,9 +158,10 @@ def summands(sequence: list[str], text: str) -> Iterator[tuple[str, list[str]]]:
     signed = sequence if sequence[:1] in (["+"], ["-"]) else ["+", *sequence]
     starts = [index for index, piece in enumerate(signed) if piece in ("+", "-")]
     for start, stop in zip(starts, [*starts[1:], len(signed)], strict=True):
-        if stop == start + 1:
+        if stop > start + 1:
+            yield signed[start], signed[start + 1 : stop]
+        elif signed[start] == "-" or stop == len(signed):  # R allows `x + -1`
             raise InputError(f"In '{text}', a term is missing after a '{signed[start]}'.")
-        yield signed[start], signed[start + 1 : stop]
 
 
 def _split(sequence: list[str], *separators: str) -> list[list[str]]:
@@ -130,12 +175,15 @@ def _split(sequence: list[str], *separators: str) -> list[list[str]]:
 
 
 def _is_random(piece: str) -> bool:
-    return piece.startswith("(") and not {"|", "||"}.isdisjoint(pieces(piece[1:-1]))
+    structure, _, inside = piece.partition("(")
+    return structure in _STRUCTURES and not {"|", "||"}.isdisjoint(pieces(inside[:-1]))
 
 
 def _random_terms(piece: str) -> Iterator[RandomTerm]:
-    inside = pieces(piece[1:-1])
+    structure, _, rest = piece.partition("(")
+    inside = pieces(rest[:-1])
     terms, *tag, grouping = _split(inside, "|", "||")
+    grouping = [word for each in grouping for word in _group_words(each)]
     levels = [_split(level, ":") for level in _split(grouping, "/")]
     names = [name for level in levels for name in level]
     if (
@@ -151,4 +199,11 @@ def _random_terms(piece: str) -> Iterator[RandomTerm]:
     group: tuple[str, ...] = ()
     for level in levels:
         group = (*(name.strip("`") for (name,) in level), *group)
-        yield RandomTerm(" ".join(terms), group, tag[0][0] if tag else None, "||" not in inside)
+        yield RandomTerm(" ".join(terms), group, tag[0][0] if tag else None, "||" not in inside and structure != "diag")
+
+
+def _group_words(piece: str) -> list[str]:
+    """A grouping is a factor already, so `factor(id)` is `id` and `interaction(a, b)` is `a:b`."""
+    function, _, inside = piece.partition("(")
+    words = pieces(inside[:-1]) if function in ("factor", "as.factor", "interaction") and inside else [piece]
+    return [":" if word == "," and function == "interaction" else word for word in words]

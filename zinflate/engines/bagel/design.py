@@ -12,6 +12,7 @@ from zinflate.engines.bagel.outcomes import Outcomes
 from zinflate.errors import InputError
 from zinflate.formula.design import INTERCEPT, Design, columns_of
 from zinflate.formula.rows import Reader, Rows
+from zinflate.formula.spellings import with_columns
 from zinflate.formula.syntax import parse
 from zinflate.formula.whitening import whiten
 from zinflate.storage import stored
@@ -40,7 +41,7 @@ class Terms:
 
     @classmethod
     def learn(cls, fixed: str, rows: Rows, argument: str) -> "Terms":
-        design, matrix = Design.learn(fixed, rows)
+        design, matrix = Design.learn(fixed, rows, Rows(rows.frame))
         if design.names[:1] != (INTERCEPT,):
             raise InputError(f"{argument} must keep the intercept.")
         if (aliased := whiten(matrix).aliased).any():
@@ -126,7 +127,7 @@ class Layout:
         continuous: bool,
         categories: Any,
     ) -> "Layout":
-        fixed = fixed_terms(covariates, "covariates")
+        fixed = fixed_terms(with_columns(covariates, frame, [subject, time, *items, *drugs]), "covariates")
         modifying = fixed_terms(modifiers, "modifiers", fixed)
         readers = columns_of(fixed) | columns_of(modifying)
         _check_roles(frame, subject, time, items, drugs, list(readers))

@@ -7,7 +7,7 @@ from typing import Any
 from zinflate import device as devices
 from zinflate.data.files import read
 from zinflate.engines.regression.likelihood_fit import fit_sample
-from zinflate.engines.regression.model import Model, default_family
+from zinflate.engines.regression.model import Model
 from zinflate.engines.regression.result import RegressionFit
 from zinflate.engines.regression.sample import select
 from zinflate.errors import InputError, check_choice, check_whole
@@ -41,16 +41,18 @@ def fit(
     """Fit a count regression, with or without a zero part and random effects.
 
     Args:
-        formula: The outcome and the mean's terms, such as `"days ~ arm * week + (1 | id)"`.
+        formula: The outcome and the mean's terms, such as `"days ~ arm * week + (1 | id)"`. R's
+            `cbind(y, days - y) ~ x` gives the trials too, and pscl's `y ~ x | z` the zero part.
         data: A DataFrame, a path, or `"example:NAME"`.
-        family: `poisson`, `negbin`, `negbin1`, `binomial` or `betabinomial`. By default `betabinomial` with
-            `trials`, else `negbin`.
+        family: `poisson`, `negbin`, `negbin1`, `binomial` or `betabinomial`, or glmmTMB's name for one. By
+            default `betabinomial` with `trials`, `binomial` for a logical outcome, else `negbin`.
         zero: `none`, `inflated` or `hurdle`.
         zero_formula: The terms of the log odds of a zero. A `.` stands for the mean's terms without its
             offset, with random effects that are correlated with the mean's.
         dispersion_formula: The terms of the log dispersion.
         ceiling_formula: The terms of the log odds that the outcome equals `trials`; by default no such part.
-        trials: A column or a number: the most that the outcome could have been.
+        trials: A column or a number: the most that the outcome could have been. A binomial outcome of 0 and 1
+            needs none.
         weights: A column of frequency weights.
         integration: `auto` (as exact as the structure allows), `quadrature`, or `laplace` (as glmmTMB).
         errors: `jackknife` (a corrected sandwich with t intervals, which holds where people depart from the
@@ -69,15 +71,19 @@ def fit(
     check_whole("seed", seed, 0)
     if method == "ml" and (priors or draws or checkpoint):
         raise InputError("priors, draws and checkpoint need method bayes.")
-    formulas = zero_formula, dispersion_formula, ceiling_formula
-    settings = integration or "auto", errors, cluster, penalty
-    model = Model(formula, family or default_family(trials), zero, *formulas, trials, weights, *settings)
     if method == "bayes" and penalty != "auto":
         raise InputError("penalty needs method ml. Under bayes, the priors hold the zero part.")
     if method == "bayes" and device == "all":
         raise InputError("device all needs method ml.")
+    arguments = {
+        "formula": formula, "family": family, "zero": zero, "zero_formula": zero_formula,
+        "dispersion_formula": dispersion_formula, "ceiling_formula": ceiling_formula, "trials": trials,
+        "weights": weights, "integration": integration or "auto", "errors": errors, "cluster": cluster,
+        "penalty": penalty,
+    }  # fmt: skip
     with devices.using(device), progress("Fitting"):
-        sample = select(model, read(data))
+        frame = read(data)
+        sample = select(Model.stated(arguments, frame), frame)
         if method == "ml":
             return fit_sample(sample, seed)
         from zinflate.engines.regression.bayes.fit import fit_posterior

@@ -7,9 +7,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import pandas as pd
+
 from zinflate.errors import InputError, check_choice
 from zinflate.formula.expressions import expression
-from zinflate.formula.syntax import Formula, parse, pieces, summands
+from zinflate.formula.spellings import respelled
+from zinflate.formula.syntax import Formula, parse, pieces, quoted, summands
 from zinflate.inference.choices import PENALTIES, check_errors
 from zinflate.storage import earlier, stored
 from zinflate_kernels.distributions import ZEROS, Distribution
@@ -62,6 +65,12 @@ class Model:
             raise InputError(f"The formula '{self.formula}' needs the outcome before its '~'.")
 
     @classmethod
+    def stated(cls, arguments: Mapping[str, Any], frame: pd.DataFrame | None) -> "Model":
+        """The model of a user's arguments, which may be spelt as in R."""
+        own = respelled({"zero": "none", **arguments}, frame)
+        return cls(**own | {"family": own.get("family") or default_family(own.get("trials"))})
+
+    @classmethod
     def adapted(cls, formula: str, family: str, zero: str, **options: Any) -> "Model":
         """A model from arguments meant for several distributions, less those that this one has no use for.
 
@@ -80,9 +89,9 @@ class Model:
         }
         return cls(formula, family, zero, **{name: value for name, value in options.items() if not useless.get(name)})
 
-    def changed(self, arguments: Mapping[str, Any]) -> "Model":
+    def changed(self, arguments: Mapping[str, Any], frame: pd.DataFrame | None = None) -> "Model":
         """With these arguments replaced, less the formulas of parts that it then lacks."""
-        merged = dataclasses.asdict(self) | dict(arguments)
+        merged = dataclasses.asdict(self) | respelled(arguments, frame, dataclasses.asdict(self))
         model = Model.adapted(**merged)
         # An offset that stood beside the trials was meant.
         stays_bounded = self.distribution.bounded and model.distribution.bounded
@@ -134,7 +143,7 @@ def _tagged(formula: Formula, part: str) -> Formula:
 def _with_exposure(formula: str, trials: str, bounded: bool) -> str:
     offsets = [f"offset({text})" for text in parse(formula).offsets if trials in expression(text).readers]
     if not bounded:
-        return formula if offsets else f"{formula} + offset(log({trials if trials.isidentifier() else f'`{trials}`'}))"
+        return formula if offsets else f"{formula} + offset(log({trials if '`' in trials else quoted(trials)}))"
     if not offsets:
         return formula
     split = pieces(formula)

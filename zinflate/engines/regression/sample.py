@@ -18,6 +18,7 @@ from zinflate.errors import InputError
 from zinflate.formula.design import columns_of
 from zinflate.formula.expressions import expression
 from zinflate.formula.rows import Reader, Rows
+from zinflate.formula.spellings import with_trials
 from zinflate_kernels.regression import averages
 
 MAX_COUNT = 2.0**53
@@ -91,9 +92,10 @@ def select(model: Model, data: pd.DataFrame | Rows, peers: Sequence[Model] = (),
     Rows that any of `peers` lacks a value for are dropped too, so that the models can be compared.
     Terms that were `learnt` elsewhere keep their levels and knots.
     """
-    rows, dropped = data if isinstance(data, Rows) else Rows(data), {}
-    if rows.frame.empty:
+    if (data.frame if isinstance(data, Rows) else data).empty:
         raise InputError("The data have no rows.")
+    table = data if isinstance(data, Rows) else Rows(with_trials(data, *terms.exposure_readers(model)))
+    rows, dropped = table, {}
     readers = {name: reader for each in (*peers, model) for name, reader in model_readers(each).items()}
     missing = {name: rows.missing({name: reader}) for name, reader in readers.items()}
     if gaps := {name: absent for name, absent in missing.items() if absent.any()}:
@@ -111,7 +113,7 @@ def select(model: Model, data: pd.DataFrame | Rows, peers: Sequence[Model] = (),
         rows, y, weights = rows.where(keep), y[keep], weights[keep]
     if not len(rows):
         raise InputError(f"No rows are left after dropping those with {'; '.join(dropped)}.")
-    learnt, covariates, groups = learnt.applied(rows) if learnt else Terms.learn(model, rows)
+    learnt, covariates, groups = learnt.applied(rows) if learnt else Terms.learn(model, rows, table)
     sample = Sample(learnt, rows, y, weights, covariates, groups, dropped)
     check_identified(sample)
     return sample
@@ -122,6 +124,7 @@ def check_counts(values: np.ndarray, name: str, rows: Rows) -> None:
     if bad.any():
         value = values[bad.argmax()]
         hint = " If that is a code for a missing value, empty the cell." if value < 0 else ""
+        hint = " For a share, give the count and its trials." if ((values >= 0) & (values <= 1)).all() else hint
         raise InputError(
             f"'{name}' is {value:.15g} in {rows.first(bad)}; it must be a whole number from 0 to 2^53.{hint}"
         )

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,8 +13,8 @@ import pandas as pd
 from zinflate.data import columns
 from zinflate.engines.regression.model import Model
 from zinflate.errors import InputError
-from zinflate.formula.design import Design
-from zinflate.formula.expressions import expression
+from zinflate.formula.design import Design, Variable
+from zinflate.formula.expressions import expression, quantity
 from zinflate.formula.rows import Reader, Rows
 from zinflate.storage import stored
 
@@ -82,11 +83,13 @@ class Terms:
     groupings: tuple[Grouping, ...]
 
     @classmethod
-    def learn(cls, model: Model, rows: Rows) -> tuple["Terms", Covariates, tuple[np.ndarray, ...]]:
-        """The terms, the covariates of `rows`, and each row's group in each grouping."""
+    def learn(
+        cls, model: Model, rows: Rows, table: Rows | None = None
+    ) -> tuple["Terms", Covariates, tuple[np.ndarray, ...]]:
+        """The terms, the covariates of `rows`, and each row's group in each grouping. Knots come from `table`."""
         formulas = model.formulas
         texts = [text for f in formulas.values() for text in (f.fixed, *(term.terms for term in f.random))]
-        learnt = {text: Design.learn(text, rows) for text in dict.fromkeys(texts)}
+        learnt = {text: Design.learn(text, rows, table) for text in dict.fromkeys(texts)}
         groups: dict[frozenset[str], tuple[str, ...]] = {}
         for formula in formulas.values():
             groups |= {frozenset(term.group): term.group for term in formula.random}
@@ -112,6 +115,35 @@ class Terms:
         """The columns that a prediction needs, and how each is read."""
         designs = [*self.designs.values(), *(d for grouping in self.groupings for d in grouping.designs)]
         return exposure_readers(self.model) | {name: read for d in designs for name, read in d.readers.items()}
+
+    def variables_of(self, name: str) -> list[Variable]:
+        """The variables of the fixed terms that use a column."""
+        return [variable for d in self.designs.values() for variable in d.variables if name in variable.readers]
+
+    def is_stepwise(self, name: str) -> bool:
+        """Whether the column enters through a threshold or a rounding, where a slope means nothing."""
+        jumps = (v.levels or (v.width is None and expression(v.text).jumps) for v in self.variables_of(name))
+        return name == self.model.trials or any(jumps)
+
+    def settings(self, name: str, rows: Rows) -> list[tuple[str, Any]]:
+        """The values to compare a column at, each with a label, the reference first. A measurement has none."""
+        current, variables = rows.get(name, self.readers[name]), self.variables_of(name)
+        own = next((variable for variable in variables if variable.levels and list(variable.readers) == [name]), None)
+        if isinstance(current, pd.Categorical):
+            values = list(own.levels or []) if own and expression(own.text).column else list(current.categories)
+            if own and not expression(own.text).column:
+                places = own.places(Rows(pd.DataFrame({name: pd.Categorical(values, values)})))
+                values = [values[index] for index in np.argsort(places, kind="stable") if places[index] >= 0]
+            return [(str(value), value) for value in values]
+        if np.isin(current, (0, 1)).all():
+            return [("0", 0), ("1", 1)]
+        is_cut = own is not None and any(call.function == "cut" for call in expression(own.text).calls)
+        if own is None or (not is_cut and own.knows(rows.replace(name, current + 1)).all()):
+            return []
+        # One observed value stands for each interval, and the interval names it if nothing else depends on it.
+        middles = pd.Series(current).groupby(own.places(rows)).quantile(0.5, interpolation="lower")
+        alone, levels = all(variable.text == own.text for variable in variables), own.levels or []
+        return [(str(levels[place]) if alone else f"{value:g}", value) for place, value in middles.items()]
 
     def covariates(self, rows: Rows) -> Covariates:
         matrices = {design: design.matrix(rows) for design in set(self.designs.values())}
@@ -149,7 +181,7 @@ def exposure_readers(model: Model) -> dict[str, Reader]:
     """The columns of the offsets and the trials."""
     texts = [text for formula in model.formulas.values() for text in formula.offsets]
     names = [name for text in texts for name in expression(text).readers]
-    return dict.fromkeys([*names, model.trials] if isinstance(model.trials, str) else names, columns.numbers)
+    return dict.fromkeys([*names, model.trials] if isinstance(model.trials, str) else names, quantity)
 
 
 def offsets(model: Model, rows: Rows) -> dict[str, np.ndarray]:
@@ -162,7 +194,7 @@ def offsets(model: Model, rows: Rows) -> dict[str, np.ndarray]:
 
 def trials(model: Model, rows: Rows) -> np.ndarray:
     if isinstance(model.trials, str):
-        return rows.get(model.trials, columns.numbers)
+        return rows.get(model.trials, quantity)
     return np.broadcast_to(float(model.trials or 1), len(rows))
 
 
