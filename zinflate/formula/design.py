@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from zinflate import device
 from zinflate.data import columns
 from zinflate.errors import InputError, suggestion
 from zinflate.formula import dates, factors
@@ -17,6 +16,7 @@ from zinflate.formula.expressions import check_dates, expression
 from zinflate.formula.factors import Factor, spelling
 from zinflate.formula.rows import Reader, Rows
 from zinflate.formula.terms import Product, combinations, expand, products, redundant
+from zinflate.resources import memory_bytes
 from zinflate.storage import stored
 
 MAX_COLUMNS = 2000
@@ -133,6 +133,15 @@ def _learn_variable(text: str, rows: Rows, table: Rows) -> tuple[Variable, np.nd
     return variable, variable.values(rows, value)
 
 
+def _check_memory(width: int, row_count: int) -> None:
+    """The matrix is built in the computer's own memory, whichever device fits the model."""
+    if (size := _BYTES_PER_CELL * width * row_count) > memory_bytes():
+        raise InputError(
+            f"A design of {width:,} columns needs about {size / 1e9:,.1f} GB, and this process may use "
+            f"{memory_bytes() / 1e9:,.1f} GB on the CPU. Use fewer terms or rows, or give it more memory."
+        )
+
+
 @stored("formula.design")
 @dataclass(frozen=True, eq=False)
 class Design:
@@ -162,8 +171,7 @@ class Design:
                 f"The terms make {sum(widths):,} columns, past the limit of {MAX_COLUMNS:,}. '{widest}' alone "
                 f"makes {max(widths):,}; a factor with many levels can be a random effect."
             )
-        with device.using("cpu"):
-            device.require_memory(_BYTES_PER_CELL * sum(widths) * len(rows), f"A design of {sum(widths):,} columns")
+        _check_memory(sum(widths), len(rows))
         names = [":".join(choice) or INTERCEPT for each in labels for choice in combinations(each)]
         spare = np.fromiter(redundant(spans, [list(map(len, each)) for each in labels], grouped), bool)
         design = cls(variables, spans, tuple(itertools.compress(names, ~spare)), tuple(np.flatnonzero(spare).tolist()))

@@ -178,8 +178,8 @@ class _Evaluation:
         if function in OPERATORS or function in ELEMENTWISE:
             return self._elementwise(node)
         if function in _OWN_FUNCTIONS or function == "(":
-            own = {"ifelse": self._ifelse, "as.Date": lambda x: self.number(x)}.get(function, lambda x: self.value(x))
-            return _matched(node, own, list(arguments))
+            own: dict[str, Any] = {"ifelse": self._ifelse, "as.Date": lambda x: self.number(x)}
+            return _matched(node, own.get(function, lambda x: self.value(x)), list(arguments))
         if function in CODINGS or function in VECTORS:
             return self._constant(node)
         memory = Memory(self.state.get(node.text, {}), self.learning)

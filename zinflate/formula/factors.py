@@ -238,7 +238,7 @@ def _interaction(memory: Memory, *x: Any, drop: bool = True, sep: str = ".", lex
     cells, inverse = np.unique(np.ravel_multi_index(tuple(codes[:, complete]), sizes, order=order), return_inverse=True)
     places, levels = np.unravel_index(cells, sizes, order), [part.levels for part in parts]
     words = [[spelling(own[index]) for index in indices] for own, indices in zip(levels, places, strict=True)]
-    combined = np.full(len(complete), -1)
+    combined = np.full(codes.shape[1], -1)
     combined[complete] = inverse
     return Factor(pd.Categorical.from_codes(combined, [sep.join(cell) for cell in zip(*words, strict=True)]))
 
@@ -269,7 +269,7 @@ def _treatment(n: Any = None, base: Any = None) -> Coding:
     return Coding("treatment", reference=n) if isinstance(n, str) else Coding("treatment", n, base)
 
 
-CODINGS: dict[str, Callable[..., Coding]] = {
+CODINGS: dict[str, Any] = {
     "contr.treatment": _treatment,
     "contr.sum": lambda n=None: Coding("sum", n),
     "contr.poly": lambda n=None: Coding("poly", n),

@@ -66,7 +66,7 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
 }
 
 # Missing values never reach a summary, so `na.rm` has nothing left to do.
-SUMMARIES: dict[str, Callable[..., Any]] = {
+SUMMARIES: dict[str, Any] = {
     "mean": lambda x, *, na_rm=True: np.mean(x),
     "median": lambda x, *, na_rm=True: np.median(x),
     "sd": lambda x, *, na_rm=True: np.std(x, ddof=1),

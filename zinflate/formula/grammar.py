@@ -15,6 +15,7 @@ BINDING = {
     "%%": 7, "%/%": 7, "%in%": 7, ":": 8, "^": 10, "**": 10,
 }  # fmt: skip
 _PREFIX_BINDING = {"!": 3, "+": 9, "-": 9}
+_BRACKETS = {"(": ("(", ")"), "[": ("[", "]")}
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +56,7 @@ class Call:
         texts = [f"{keyword}={node.text}" if keyword else node.text for keyword, node in pairs]
         if self.is_infix:
             return self.function.join(texts)
-        opener, closer = {"(": "()", "[": "[]"}.get(self.function) or (f"{self.function}(", ")")
+        opener, closer = _BRACKETS.get(self.function, (f"{self.function}(", ")"))
         return self.function + texts[0] if self.function in _PREFIX_BINDING else opener + ",".join(texts) + closer
 
 

@@ -1,5 +1,6 @@
 """The ways in which R, glmmTMB and pscl state a model, turned into this package's arguments."""
 
+import itertools
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -14,7 +15,7 @@ from zinflate.formula.expressions import expression, is_computed, is_logical, qu
 from zinflate.formula.factors import spelling
 from zinflate.formula.grammar import Call, Literal, Name, Node
 from zinflate.formula.rows import Rows
-from zinflate.formula.syntax import parse, pieces, quoted, sides, split, tokens, with_dot
+from zinflate.formula.syntax import is_name, parse, pieces, quoted, sides, split, tokens, with_dot
 from zinflate.formula.terms import expand
 
 _FAMILIES = {"nbinom2": "negbin", "nbinom1": "negbin1"}
@@ -42,7 +43,7 @@ def respelled(
         _read_bar(found, inherited)
         _read_response(found)
         roles = ({**inherited, **found}.get(name) for name in ("trials", "weights", "cluster"))
-        others = [*expression(sides(arguments["formula"])[0]).readers, *roles, *taken]
+        others = [*outcome_columns(arguments["formula"]), *roles, *taken]
         for name in ("formula", "zero_formula") if "|" in pieces(arguments["formula"]) else ("formula",):
             found[name] = with_columns(found[name], frame, others)
     for name in _FORMULAS:
@@ -59,6 +60,12 @@ def outcomes(formula: str) -> list[str]:
     if not all(found := split(response, "+")):
         raise InputError(f"The formula '{formula}' needs the outcome before its '~'.")
     return list(dict.fromkeys(found))
+
+
+def outcome_columns(formula: str) -> list[str]:
+    """The columns that are named before the '~'."""
+    words = tokens(sides(formula)[0])
+    return [word.strip("`") for word, after in itertools.pairwise([*words, ""]) if is_name(word) and after != "("]
 
 
 def with_trials(frame: pd.DataFrame, *trials: object) -> pd.DataFrame:
