@@ -54,6 +54,8 @@ def test_bad_data_are_named(symptoms, model, spoil, message):
         ({"priors": {"edge_rates": (1, 2)}}, "Did you mean 'edge_rate'"),
         ({"priors": {"edge_rate": 0.5}}, "must be positive, like"),
         ({"device": "tpu"}, "device must be"),
+        ({"priors": {"edge_rate": (1, 2)}, "sparse": False}, "edge_rate .* no use with sparse off"),
+        ({"draws": 100, "max_draws": 50}, "more than max_draws"),
     ],
 )
 def test_bad_options_are_named(symptoms, model, options, message):

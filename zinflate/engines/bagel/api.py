@@ -11,7 +11,7 @@ from zinflate import device as devices
 from zinflate.data.files import Source, read
 from zinflate.engines.bagel import likelihood, partition, sampler
 from zinflate.engines.bagel.design import Layout, Visits
-from zinflate.engines.bagel.priors import Priors
+from zinflate.engines.bagel.priors import Priors, refuse_unused
 from zinflate.engines.bagel.regimens import RARE_VISITS
 from zinflate.engines.bagel.result import BagelFit
 from zinflate.engines.bagel.snapshots import Snapshots
@@ -45,7 +45,7 @@ def bagel(
     chains: int = 4,
     warmup: int = sampler.WARMUP,
     draws: int | None = None,
-    max_draws: int = sampler.MAX_DRAWS,
+    max_draws: int | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     seed: int = 0,
     device: str = "auto",
@@ -64,7 +64,7 @@ def bagel(
         max_clusters: At most this many; 1 is the homogeneous model. By default the data decide.
         sparse: If false, every drug affects every item.
         priors: Changes to the fields of `Priors`, such as `{"edge_rate": (1, 4)}`.
-        draws: Iterations of each chain after the `warmup`. By default, until converged or `max_draws`.
+        draws: Iterations of each chain after the `warmup`. By default, until converged or `max_draws` (4,000).
         checkpoint: A file that the run keeps up to date, and resumes from if it exists.
         device: `auto`, `cpu`, `gpu`, or `all` to spread the visits over every device.
     """
@@ -74,18 +74,19 @@ def bagel(
         raise InputError(f"sparse must be True or False, not {sparse!r}.")
     if max_clusters is not None:
         check_whole("max_clusters", max_clusters, 1, sampler.MAX_SLOTS)
-    settings = Settings(seed, chains, warmup, draws, max_draws=max_draws, checkpoint=checkpoint)
-    chosen, frame, names = (
-        Priors.changed(priors),
-        read(data),
-        (_names("items", items), _names("drugs", drugs)),
-    )
+    limit = sampler.MAX_DRAWS if max_draws is None else max_draws
+    settings = Settings(seed, chains, warmup, draws, max_draws=limit, checkpoint=checkpoint)
+    if draws and max_draws and draws > max_draws:
+        raise InputError(f"draws ({draws:,}) is more than max_draws ({max_draws:,}). Give only one of them.")
+    chosen = Priors.changed(priors)
+    refuse_unused(priors or {}, outcome, time_effect, sparse, max_clusters)
+    frame, names = read(data), (_names("items", items), _names("drugs", drugs))
     if len(names[0]) > MAX_ITEMS:
         raise InputError(f"There are {len(names[0]):,} items, past the limit of {MAX_ITEMS}.")
     layout = Layout.learn(
         frame, subject, time, *names, covariates, modifiers, time_effect, outcome == "continuous", categories
     )
-    table = layout.table(frame)
+    table = layout.table(frame).set_axis(frame.index)
     visits = layout.visits(table)
     flags = _data_flags(layout, visits, len(table))
     with devices.using(device):

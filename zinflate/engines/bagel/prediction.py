@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
+from zinflate.data.columns import positions
 from zinflate.engines.bagel import likelihood, partition
 from zinflate.engines.bagel.design import Layout, Visits
 from zinflate.engines.bagel.outcomes import thresholds
@@ -37,7 +38,7 @@ def place(fit: "BagelFit", visits: Visits) -> Placed:
     slots = np.empty((len(fit.snapshots), len(visits.subjects)), np.int8)
     known, origins = np.full(len(visits.subjects), -1), visits.origins.copy()
     if fit.data is not None and fit.snapshots.labels is not None:
-        known = fit.visits.subjects.astype(str).get_indexer(visits.subjects.astype(str))
+        known = positions(visits.subjects, fit.visits.subjects)
         slots[:, known >= 0] = fit.snapshots.labels[:, known[known >= 0]]
         origins[known >= 0] = fit.visits.origins[known[known >= 0]]
     visits, new = replace(visits, origins=origins), np.intersect1d(np.flatnonzero(known < 0), visits.person)
@@ -48,12 +49,11 @@ def place(fit: "BagelFit", visits: Visits) -> Placed:
 
 
 def visits_of(visits: Visits, subject: Any) -> Visits:
-    names = visits.subjects.astype(str)
-    name = str(int(subject) if isinstance(subject, float) and subject.is_integer() else subject)
-    if name not in names:
-        hint = suggestion(name, names) if isinstance(subject, str) else ""
+    (person,) = positions(pd.Index([subject], tupleize_cols=False), visits.subjects)
+    if person < 0:
+        hint = suggestion(subject, visits.subjects) if isinstance(subject, str) else ""
         raise InputError(f"No complete visit has {visits.subjects.name} {subject!r}.{hint}")
-    return visits.take(visits.person == names.get_loc(name))
+    return visits.take(visits.person == person)
 
 
 def expected(fit: "BagelFit", means: np.ndarray, kind: str) -> np.ndarray:
@@ -112,7 +112,7 @@ def scored(
     latent = snapshot.means(layout.design(visits), slots) + snapshot.noise(random, len(visits))
     scores = dict(zip(layout.items, layout.outcomes.written(latent[0].T, snapshot.log_gaps[0]), strict=True))
     clusters = partition.clusters_of_slots(snapshot.matched, snapshot.weights.shape[1])[0, slots[0]]
-    return table.take(visits.rows).assign(**scores | {TRUE_CLUSTER: clusters}).sort_index()
+    return table.take(visits.rows).assign(**scores | {TRUE_CLUSTER: clusters}).take(visits.rows.argsort())
 
 
 def simulate(fit: "BagelFit", table: pd.DataFrame, seed: int) -> pd.DataFrame:
@@ -122,4 +122,6 @@ def simulate(fit: "BagelFit", table: pd.DataFrame, seed: int) -> pd.DataFrame:
     draw = random.integers(len(fit.snapshots), size=1)
     snapshot, slots = fit.snapshots.take(draw), placed.slots[draw]
     slots[0, placed.new] = random.choice(snapshot.weights.shape[1], len(placed.new), p=snapshot.weights[0])
-    return scored(layout, snapshot, table, placed.visits, slots, random)
+    simulated = scored(layout, snapshot, table, placed.visits, slots, random)
+    # pandas cannot group or sort by a name that is both a column and a level of the index.
+    return simulated.drop(columns=[name for name in table.index.names if name in table.columns])

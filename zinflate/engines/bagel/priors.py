@@ -71,3 +71,22 @@ class Priors:
                 else f"log gaps between thresholds Normal(0, {self.log_gap_sd:g})."
             )
         )
+
+
+def refuse_unused(
+    changes: Mapping[str, Any], outcome: str, time_effect: str, sparse: bool, max_clusters: int | None
+) -> None:
+    """Refuse a prior that these arguments of `zinflate.bagel` leave nothing to apply to.
+
+    A full set, as a fit's `arguments` hold, may be carried to any model.
+    """
+    defaults = vars(Priors())
+    unused = {
+        "concentration": max_clusters == 1 and "max_clusters 1",
+        "spline_variance": time_effect != "spline" and f"time_effect {time_effect}",
+        "edge_rate": not sparse and "sparse off",
+        "log_gap_sd" if outcome == "continuous" else "noise_variance": f"outcome {outcome}",
+    }
+    for name in changes if len(changes) < len(defaults) else ():
+        if unused.get(name):
+            raise InputError(f"The prior {name} was given, but it has no use with {unused[name]}.")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from zinflate.data.columns import positions
 from zinflate.data.files import Source, read
 from zinflate.engines.bagel import checks, partition, plots, prediction, summary, tables
 from zinflate.engines.bagel.design import Layout, Visits
@@ -117,7 +118,7 @@ class BagelFit(Fit):
         chosen = known if subjects is None else pd.Index(subjects, name=known.name)
         if len(chosen) > MAX_COCLUSTERED:
             raise InputError(f"A co-clustering matrix is limited to {MAX_COCLUSTERED:,} subjects. Name fewer.")
-        if ((places := known.get_indexer(chosen)) < 0).any():
+        if ((places := positions(chosen, known)) < 0).any():
             raise InputError(f"No complete visit has {known.name} {chosen[places.argmin()]}.")
         return pd.DataFrame(partition.coclustering(np.asarray(self.snapshots.labels)[:, places]), chosen, chosen)
 
@@ -163,7 +164,10 @@ class BagelFit(Fit):
 
     def table(self, data: Source | None = None) -> pd.DataFrame:
         """The columns that the model uses, of `data` or of the fit's own rows."""
-        return self.rows if data is None else self.layout.table(read(data))
+        if data is None:
+            return self.rows
+        frame = read(data)
+        return self.layout.table(frame).set_axis(frame.index)
 
     @verb
     def drug_effects(self, subject: Any, data: Source | None = None) -> pd.DataFrame:
@@ -222,7 +226,8 @@ class BagelFit(Fit):
         from zinflate.engines.bagel.api import bagel
 
         check_arguments(changes, bagel)
-        return bagel(self.rows if data is None else data, **self.arguments | changes)
+        dropped = {"categories": None} if changes.get("outcome") == "continuous" else {}
+        return bagel(self.rows if data is None else data, **self.arguments | dropped | changes)
 
     @verb
     def plot(self, kind: str = "edges", **options: Any) -> "Figure":
