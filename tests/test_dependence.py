@@ -10,7 +10,6 @@ from scipy import stats
 
 import zinflate as zi
 from zinflate import dependence
-from zinflate.engines.regression.checks import predictive
 
 WEEKLY = zi.read("example:weekly")
 
@@ -21,7 +20,7 @@ def row(table, start):
 
 
 def serial(fit, time=None):
-    return row(predictive(fit, 0, False, time), "serial")
+    return row(fit.check(time=time), "serial")
 
 
 def test_residuals_given_totals_make_the_chi_square_of_a_contingency_table():

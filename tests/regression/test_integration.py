@@ -89,10 +89,14 @@ def test_a_climb_dealt_to_several_calls_is_the_same_climb(formula, x64, monkeypa
     monkeypatch.setattr(blocks, "climb_dealt", spy := Spy(blocks.climb_dealt))
     for dealt, want in zip(likelihood.climb(climbs), alone, strict=True):
         assert dealt.status == Status.CONVERGED
-        for name in ("position", "value", "hessian", "score_products"):
+        for name in ("position", "value", "hessian"):
             np.testing.assert_allclose(getattr(dealt, name), getattr(want, name), rtol=1e-8, atol=1e-8)
     assert spy.hands > 1 and likelihood.level_count(0) > 1
-    assert not likelihood.axes or np.abs(dealt.subject_values - want.subject_values).max() < 1e-8
+    if likelihood.axes:
+        assert np.abs(dealt.subject_values - want.subject_values).max() < 1e-8
+        np.testing.assert_allclose(dealt.subject_scores().scores, want.subject_scores().scores, rtol=1e-8, atol=1e-8)
+    else:
+        np.testing.assert_allclose(dealt.score_products, want.score_products, rtol=1e-8, atol=1e-8)
 
 
 class Spy:

@@ -1,4 +1,4 @@
-"""Every stored fit of R and of brute force, and every hard case, under default settings."""
+"""Every stored fit of R and of brute force, and every hard case under default settings."""
 
 import json
 from pathlib import Path
@@ -29,7 +29,8 @@ def test_reference_fit(case):
     data = pd.read_csv(SHARED / "data" / case["data"])
     data = data.query(case["query"]) if case["query"] else data
     integration = "laplace" if case["integration"] == "laplace" else "auto"
-    got = zi.fit(case["formula"], data, integration=integration, **{name: case[name] for name in ARGUMENTS}).to_dict()
+    options = {name: case[name] for name in ARGUMENTS} | {"penalty": "none" if case["unbounded"] else "auto"}
+    got = zi.fit(case["formula"], data, integration=integration, errors="model", **options).to_dict()
     loglik, coef, se, sd, corr, marginal = TOLERANCES[case["integration"]]
     assert got["converged"]
     assert (got["n_obs"], got["n_params"]) == (case["n_obs"], case["n_params"])

@@ -9,7 +9,7 @@ import pandas as pd
 
 from zinflate import device as devices
 from zinflate.comparison import tests
-from zinflate.comparison.candidates import candidates, outcomes_of
+from zinflate.comparison.candidates import candidates
 from zinflate.comparison.nesting import nesting
 from zinflate.comparison.ranking import Entry, rank
 from zinflate.comparison.result import Comparison
@@ -20,6 +20,7 @@ from zinflate.engines.regression.model import Model
 from zinflate.engines.regression.result import RegressionFit
 from zinflate.engines.regression.sample import NotIdentified, Sample, select
 from zinflate.errors import InputError, check_choice, check_whole
+from zinflate.formula.spellings import outcomes
 from zinflate.progress import progress
 from zinflate.result import Result
 from zinflate.runtime import float64
@@ -71,8 +72,9 @@ def compare(
         }
         options |= {"dispersion_formula": dispersion_formula, "ceiling_formula": ceiling_formula}
         families, zeros = ([choice] if isinstance(choice, str) else choice for choice in (families, zeros))
-        wanted = [m for outcome in outcomes_of(models) for m in candidates(models, outcome, families, zeros, options)]
-        return _compare_candidates(wanted, read(data), method, seed)
+        frame = read(data)
+        wanted = [m for each in outcomes(models) for m in candidates(models, each, frame, families, zeros, options)]
+        return _compare_candidates(wanted, frame, method, seed)
 
 
 def _compare_candidates(models: list[Model], frame: pd.DataFrame, method: str, seed: int) -> Comparison:

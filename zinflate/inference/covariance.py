@@ -54,9 +54,8 @@ class Covariance:
             return cls((Component(axes, Freedom(np.inf), name, 0 if errors == "model" else units.count),))
         rest = prior if units.other_products is None else prior + units.other_products
         if errors == "sandwich":
-            meat = units.scores.T * units.weights @ units.scores + rest
             extra = _exceeds_model(axes, units, units.scores, rest)
-            return cls((Component(axes @ _root(meat), Freedom(np.inf), name, units.count, extra),))
+            return cls((Component(axes @ sandwich_root(units, prior), Freedom(np.inf), name, units.count, extra),))
         leverage = Leverage.of(units, prior)
         moves, alone = leverage.moves, leverage.alone
         meat = (moves.T * units.weights @ moves) * (1 - 1 / units.count) + rest
@@ -100,6 +99,12 @@ class Covariance:
                 (v / total) ** 2 / c.freedom(gradient) for v, c in zip(variances, self.components, strict=True)
             )
             return np.sqrt(total), np.where(total > 0, 1 / squares, np.inf)
+
+
+def sandwich_root(units: Units, prior: np.ndarray | None = None) -> np.ndarray:
+    """Of the plain sandwich, in coordinates where the model's covariance is the identity."""
+    terms = units.scores.T * units.weights @ units.scores, units.other_products, prior
+    return _root(np.sum([term for term in terms if term is not None], axis=0))
 
 
 def _root(matrix: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """What a model expects of a row, averaged over its random effects."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +8,7 @@ from jax import Array
 
 from zinflate_kernels.distributions import Distribution, Predictors
 from zinflate_kernels.loops import sum_over_slices
+from zinflate_kernels.taylor import variables
 
 
 class Cases(NamedTuple):
@@ -67,6 +68,18 @@ def average(distribution: Distribution, names: tuple[str, ...], slopes: bool, ru
 def constants(distribution: Distribution, _: None, rows: tuple[Array, Array]) -> Array:
     """The term of each row's log-likelihood that the stages leave out."""
     return distribution.log_constant(*rows)
+
+
+def derivatives(distribution: Distribution, _: None, rows: tuple[Array, Array, Array]) -> Array:
+    """The slope and curvature (2, parts, rows) of each row's log-likelihood by each of its predictors.
+
+    `rows` are the predictors (parts, rows), the outcomes and the trials.
+    """
+    predictors, y, trials = rows
+    parts = distribution.parts
+    found: Any = distribution.log_kernel(y, trials, variables(dict(zip(parts, predictors, strict=True)), parts))
+    both = [found.slope(part) for part in parts], [found.curvature(part, part) for part in parts]
+    return jnp.array([[jnp.broadcast_to(entry, y.shape) for entry in order] for order in both])
 
 
 def draw(distribution: Distribution, seed: Array, rows: tuple[Array, Array, Array]) -> Array:

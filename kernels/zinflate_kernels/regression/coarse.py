@@ -43,8 +43,8 @@ class Nested(NamedTuple):
         """The log-likelihood over the layout's parameters and the coarse effects."""
         fine, (count, width) = layout.size, self.roots.shape[1:]
 
-        def add(index: Array, total: Expansion, terms: tuple[Expansion, Array]) -> Expansion:
-            (value, gradient, half), rows = terms[0], self.places[index]
+        def add(index: Array, total: Expansion, terms: Expansion) -> Expansion:
+            (value, gradient, half), rows = terms, self.places[index]
             # Effects of different blocks of the arrowhead share no subject, so they can share a column.
             columns = jnp.where(rows < fine, rows, fine + (rows - fine) % width)
             hessian = total.hessian.at[rows[:, None], columns].add(half + half.T)
@@ -78,10 +78,13 @@ class Job(NamedTuple):
 
 
 class End(NamedTuple):
-    """The tilt's slope and the coarse scores where a climb ended."""
+    """The tilt's slope and the coarse scores where a climb ended. `responses` (coarse, position) say how those
+    scores move with the position, and `effect_responses` how the effects do while their roots are held."""
 
     slope: Array
     scores: Array
+    responses: Array
+    effect_responses: Array
     summit: Summit
 
 
@@ -134,19 +137,20 @@ def climb(layout: Layout, capacity: Capacity, data: Nested, job: Job) -> Maximum
         return Expansion(value, gradient, corner + edge.T @ base.slopes[size:] - bend - tilt.left_out), (base, tilt)
 
     flat = data.blank(fine)
-    summit = Summit(flat.gradient, flat, stage.no_subjects(layout, capacity, data.tables, 0))
+    summit = Summit(flat.gradient, flat, stage.no_subjects(layout, capacity, data.tables))
     top = Maximum(jnp.concatenate([task.start, job.scores]), blank, jnp.zeros((), int), jnp.zeros((), int), summit)
     untried = Mode(top, blank.hessian.blocks, jnp.zeros((size + count, size)))
     level = Tilt(task.start, jnp.zeros(size), jnp.zeros((size, size)))
     found = stage.solve(
         task._replace(max_evaluations=jnp.where(rough, 1, task.max_evaluations)), expand, (untried, level)
     )
-    (joint_mode, _, _), tilt = found.memory
+    (joint_mode, _, slopes), tilt = found.memory
+    responses = slopes[size:], Root.of(data.roots, found.position[fine:]).times(slopes[size:])
     return found._replace(
         position=jnp.where(rough, joint_mode.position[:size], found.position),
         expansion=found.expansion._replace(hessian=found.expansion.hessian + tilt.left_out),
         status=jnp.where(rough, joint_mode.status, found.status),
-        memory=End(tilt.slope, joint_mode.position[size:], joint_mode.memory),
+        memory=End(tilt.slope, joint_mode.position[size:], *responses, joint_mode.memory),
     )
 
 

@@ -91,9 +91,12 @@ class Point(NamedTuple):
 
 
 class Latent(NamedTuple):
+    """`subject_scores` are (parameters, subjects), and `responses` the coarse modes' slopes (parameters, coarse)."""
+
     modes: Scores
     subject_loglik: Array
-    score_products: Array
+    subject_scores: Array
+    responses: Array
 
 
 def evaluate(structure: Structure, rows: Rows, position: Array, at: Scores, least_pivot: float) -> Point:
@@ -229,19 +232,19 @@ def climb(structure: Structure, rows: Rows, task: Task) -> Maximum:
             return (
                 jax.tree.map(lambda new, old: jnp.where(turn == 0, new, old), curvature, base),
                 gradients.at[directions[turn]].set(gradient),
-                values.at[directions[turn]].set(jnp.append(by_subject, total)),
+                values.at[directions[turn]].set(jnp.concatenate([by_subject, moved.coarse, total[None]])),
             )
 
-        state = blank, jnp.zeros((size + 1, size)), jnp.zeros((size + 1, subjects + 1))
+        state = blank, jnp.zeros((size + 1, size)), jnp.zeros((size + 1, subjects + count * width + 1))
         _, gradients, values = lax.fori_loop(0, 1 + task.free.sum(), visit, state)
-        hessian, scores = (
+        hessian, slopes = (
             jnp.where(task.free[:, None], (x[:-1] - x[-1]) / _DIFFERENCE, 0.0) for x in (gradients, values[:, :-1])
         )
         expansion = Expansion(values[-1, -1], gradients[-1], (hessian + hessian.T) / 2)
-        return expansion, Latent(modes, values[-1, :-1], scores @ scores.T)
+        return expansion, Latent(modes, values[-1, :subjects], slopes[:, :subjects], slopes[:, subjects:])
 
-    latent = Latent(origin(structure, rows), jnp.zeros(subjects), jnp.zeros((size, size)))
-    return solve(task, expand, latent)
+    nothing = jnp.zeros(subjects), jnp.zeros((size, subjects)), jnp.zeros((size, count * width))
+    return solve(task, expand, Latent(origin(structure, rows), *nothing))
 
 
 def posterior(structure: Structure, rows: Rows, position: Array) -> tuple[Scores, Array]:

@@ -63,10 +63,14 @@ def _moments(weight: Array, node: Array) -> Array:
     return jnp.stack([marginal * node**order for order in range(4)]).sum((1, 2))
 
 
+def _products(left: Array, right: Array) -> Array:
+    return left.reshape(len(left), -1) @ right.reshape(len(right), -1).T
+
+
 def _score_moments(scores: Sequence[Array], weight: Array) -> tuple[Array, Array]:
     """Each lane's weighted sum of the segments' scores, and half of their outer products over all lanes.
 
-    A segment's scores vary along no more node axes than the next one's.
+    Of two segments, one's scores vary along all the node axes that the other's do.
     """
     sums: list[Array] = []
     columns: list[Array] = []
@@ -75,7 +79,9 @@ def _score_moments(scores: Sequence[Array], weight: Array) -> tuple[Array, Array
         weighted = score * _summed_to(weight, score.shape)
         sums.append(weighted.sum((1, 2)))
         products = [
-            left.reshape(len(left), -1) @ _summed_to(weighted, left.shape).reshape(len(score), -1).T
+            _products(left, _summed_to(weighted, left.shape))
+            if left[0].size <= score[0].size
+            else _products(_summed_to(left * _summed_to(weight, left.shape), score.shape), score)
             for left in scores[: index + 1]
         ]
         below = jnp.zeros((sum(map(len, scores[index + 1 :])), len(score)))
@@ -130,7 +136,7 @@ class Block:
         return Integral(loglik, found.centre, rule, weights, totals)
 
     def expand(self, integral: Integral) -> tuple[Expansion, Array]:
-        """The block's expansion, with half of its Hessian, and the summed outer products of its scores."""
+        """The block's expansion, with half of its Hessian, and its subjects' scores (parameters, lanes)."""
         size, rule, signs = self.layout.size, integral.rule, integral.rule.grids.signs
 
         def add_tile(index: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -147,7 +153,7 @@ class Block:
         signed = signs[:, None, None] * scores
         score = signed.sum(0)
         hessian -= sum(one @ other.T for one, other in zip(signed, scores, strict=True)) / 2
-        return Expansion(integral.loglik.sum(), score.sum(1), hessian), score @ score.T
+        return Expansion(integral.loglik.sum(), score.sum(1), hessian), score
 
     def _scattered(self, mode: Mode) -> Array | None:
         """Which subjects get scattered nodes: those with no counted row, unless that is a rare thing to be."""

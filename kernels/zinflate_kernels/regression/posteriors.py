@@ -44,7 +44,7 @@ class Integrated:
     def __call__(self, vector: Array, target: Target) -> Array:
         tables, task, modes = target.likelihood
         position, log_prior = _position(vector, target)
-        subjects = stage.no_subjects(self.layout, self.capacity, tables, position.size, modes)
+        subjects = stage.no_subjects(self.layout, self.capacity, tables, modes)
         fixed = jax.lax.stop_gradient(position)
         (value, gradient, _), _ = stage.expand(self.layout, self.capacity, tables, task, fixed, subjects)
         # The stage has its own gradient, which this linear term hands to JAX.

@@ -48,12 +48,15 @@ class Capacity(NamedTuple):
 
 
 class Subjects(NamedTuple):
-    """The summed outer products of the subjects' scores; and with random effects each subject's
-    log-likelihood (blocks, lanes) and modes (blocks, effects, starts, lanes)."""
+    """With random effects, each subject's log-likelihood (blocks, lanes), modes (blocks, effects, starts, lanes),
+    highest mode (blocks, effects, lanes) and score (blocks, parameters, lanes). Without, the summed outer
+    products of the rows' scores."""
 
-    score_products: Array
     loglik: Array
     modes: Array
+    highest_mode: Array
+    scores: Array
+    score_products: Array
 
 
 def first_modes(layout: Layout, capacity: Capacity, tables: Tables, xp: Any) -> Array:
@@ -61,9 +64,11 @@ def first_modes(layout: Layout, capacity: Capacity, tables: Tables, xp: Any) -> 
     return xp.broadcast_to(guesses, (capacity.blocks, *guesses.shape[:2], tables.rows[0].shape[-1]))
 
 
-def no_subjects(layout: Layout, capacity: Capacity, tables: Tables, size: int, modes: Array | None = None) -> Subjects:
+def no_subjects(layout: Layout, capacity: Capacity, tables: Tables, modes: Array | None = None) -> Subjects:
     modes = first_modes(layout, capacity, tables, jnp) if modes is None else modes
-    return Subjects(jnp.zeros((size, size)), jnp.zeros((len(modes), modes.shape[-1])), modes)
+    (blocks, effects, _, lanes), products = modes.shape, jnp.zeros((0 if layout.effects else layout.size,) * 2)
+    highest, scores = jnp.zeros((blocks, effects, lanes)), jnp.zeros((blocks, layout.size, lanes))
+    return Subjects(jnp.zeros((blocks, lanes)), modes, highest, scores, products)
 
 
 def sum_blocks(
@@ -73,23 +78,25 @@ def sum_blocks(
     task: Task,
     subjects: Subjects,
     parameters: Callable[[Array], Array],
-    add: Callable[[Array, Any, tuple[Expansion, Array]], Any],
-    nothing: Any,
-) -> tuple[Any, Subjects]:
-    """Integrate each of the task's blocks at `parameters(index)`, and `add(index, totals, Block.expand(...))`."""
+    add: Callable[[Array, Expansion, Expansion], Expansion],
+    nothing: Expansion,
+) -> tuple[Expansion, Subjects]:
+    """Integrate each of the task's blocks at `parameters(index)`, and `add(index, total, its expansion)`."""
 
     def add_block(index: Array, state: Any) -> Any:
-        totals, loglik, modes, weights = state
+        total, kept, weights = state
         own = parameters(index)
         block = Block(layout, tables, task.first_block + index * task.stride, own, layout.root(own), task.rungs)
-        integral = block.integrate(modes[index], weights)
-        loglik, modes = loglik.at[index].set(integral.loglik), modes.at[index].set(integral.centres)
-        return add(index, totals, block.expand(integral)), loglik, modes, integral.weights
+        integral = block.integrate(kept[1][index], weights)
+        expansion, scores = block.expand(integral)
+        found = integral.loglik, integral.centres, integral.rule.modes[0].centre, scores
+        kept = tuple(every.at[index].set(new) for every, new in zip(kept, found, strict=True))
+        return add(index, total, expansion), kept, integral.weights
 
-    _, loglik, modes = subjects
-    weights = jnp.zeros(((1 + layout.mixture) * capacity.tiles, *tiles.tile_shape(layout), loglik.shape[-1]))
-    totals, loglik, modes, _ = lax.fori_loop(0, task.block_count, add_block, (nothing, loglik, modes, weights))
-    return totals, subjects._replace(loglik=loglik, modes=modes)
+    lanes = subjects.loglik.shape[-1]
+    weights = jnp.zeros(((1 + layout.mixture) * capacity.tiles, *tiles.tile_shape(layout), lanes))
+    total, kept, _ = lax.fori_loop(0, task.block_count, add_block, (nothing, subjects[:-1], weights))
+    return total, Subjects._make((*kept, subjects.score_products))
 
 
 def expand(
@@ -97,20 +104,20 @@ def expand(
 ) -> tuple[Expansion, Subjects]:
     """The log-likelihood less its constant, summed over the task's blocks."""
     size = position.size
-    nothing = Expansion(jnp.zeros(()), jnp.zeros(size), jnp.zeros((size, size))), jnp.zeros((size, size))
+    nothing = Expansion(jnp.zeros(()), jnp.zeros(size), jnp.zeros((size, size)))
 
-    def add(_: Array, totals: Any, terms: Any) -> Any:
-        return jax.tree.map(operator.add, totals, terms)
+    def add(_: Array, total: Expansion, terms: Expansion) -> Expansion:
+        return jax.tree.map(operator.add, total, terms)
 
     if layout.effects:
-        stated = layout, capacity, tables, task, subjects
-        (total, products), subjects = sum_blocks(*stated, lambda _: position, add, nothing)
+        total, subjects = sum_blocks(layout, capacity, tables, task, subjects, lambda _: position, add, nothing)
     else:
         rows = partial(independent.expand_block, layout, position, task.tolerance < _ROUGH)
         total, products = sum_over_slices(
-            tables.rows[0], task.first_block, task.block_count, rows, nothing, task.stride
+            tables.rows[0], task.first_block, task.block_count, rows, (nothing, nothing.hessian), task.stride
         )
-    return total._replace(hessian=total.hessian + total.hessian.T), subjects._replace(score_products=products)
+        subjects = subjects._replace(score_products=products)
+    return total._replace(hessian=total.hessian + total.hessian.T), subjects
 
 
 def solve(task: Task, likelihood: Callable[[Array, Any], tuple[Expansion, Any]], memory: Any) -> Maximum:
@@ -124,7 +131,7 @@ def solve(task: Task, likelihood: Callable[[Array, Any], tuple[Expansion, Any]],
 
 def climb(layout: Layout, capacity: Capacity, tables: Tables, task: Task) -> Maximum:
     """The result's `memory` is a `Subjects`."""
-    subjects = no_subjects(layout, capacity, tables, layout.size, task.modes)
+    subjects = no_subjects(layout, capacity, tables, task.modes)
     return solve(task, partial(expand, layout, capacity, tables, task), subjects)
 
 
@@ -137,11 +144,15 @@ def climb_sharded(layout: Layout, capacity: Capacity, axis: str, tables: Tables,
         expansion, subjects = expand(layout, capacity, tables, own, position, subjects)
         return lax.psum(expansion, axis), subjects
 
-    found = solve(task, likelihood, no_subjects(layout, capacity, tables, layout.size))
-    products, loglik, _ = found.memory
-    if layout.effects:
-        loglik = lax.all_gather(loglik, axis, axis=1).reshape(-1, loglik.shape[-1])
-    return found._replace(memory=Subjects(lax.psum(products, axis), loglik, jnp.zeros(())))
+    def gathered(blocks: Array) -> Array:
+        return lax.all_gather(blocks, axis, axis=1).reshape(-1, *blocks.shape[1:]) if layout.effects else blocks
+
+    found = solve(task, likelihood, no_subjects(layout, capacity, tables))
+    loglik, _, highest, scores, products = found.memory
+    products = products if layout.effects else lax.psum(products, axis)
+    return found._replace(
+        memory=Subjects(gathered(loglik), jnp.zeros(()), gathered(highest), gathered(scores), products)
+    )
 
 
 def unit_logliks(layout: Layout, capacity: Capacity, data: tuple[Tables, Task, Array], position: Array) -> Array:
@@ -151,7 +162,7 @@ def unit_logliks(layout: Layout, capacity: Capacity, data: tuple[Tables, Task, A
     """
     tables, task, modes = data
     if layout.effects:
-        subjects = no_subjects(layout, capacity, tables, layout.size, modes)
+        subjects = no_subjects(layout, capacity, tables, modes)
         return expand(layout, capacity, tables, task, position, subjects)[1].loglik
     (segment,), strips = layout.segments, tables.rows[0][: capacity.blocks]
     return jax.vmap(lambda strip: row_loglik(segment, strip, layout.predictors(segment, strip, position, ()))[0])(

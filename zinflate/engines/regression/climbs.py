@@ -1,6 +1,6 @@
 """What a search asks of a likelihood, and what it gets back."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
@@ -40,6 +40,18 @@ class Climb:
     pull: Pull | None = None
 
 
+class SubjectScores(NamedTuple):
+    """Each subject's score (subjects, position), and each grouping's modes as standard scores (effects, groups).
+
+    `responses` (effects, groups, position) say how each coarser grouping's modes move with the position. The scores
+    allow for that.
+    """
+
+    scores: np.ndarray
+    modes: list[np.ndarray]
+    responses: list[np.ndarray]
+
+
 @dataclass(frozen=True, eq=False)
 class Peak:
     """Where a climb ended. `value` lacks the constant of the log-likelihood."""
@@ -51,9 +63,12 @@ class Peak:
     status: Status
     rungs: tuple[int, ...]
     tolerance: float
-    # Where subjects are independent: their scores' summed outer products, and their shares of `value`.
+    # Without random effects, the summed outer products of the rows' scores.
     score_products: np.ndarray | None = None
+    # Where subjects are independent, their shares of `value`.
     subject_values: np.ndarray | None = None
+    # A function, because only a search's last peak is asked.
+    subject_scores: Callable[[], SubjectScores] | None = None
 
     @cached_property
     def axes(self) -> tuple[np.ndarray, np.ndarray]:

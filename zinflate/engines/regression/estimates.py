@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, logit
 
-from zinflate.levels import Z_95
+from zinflate.inference.covariance import Covariance
+from zinflate.inference.student import critical_values, p_values
 from zinflate.storage import stored
 
 # A quantity is undetermined if this share of its gradient lies along flat axes.
@@ -37,22 +38,33 @@ def share_link(total: np.ndarray | float = 1.0) -> Link:
 
 
 class Inference(NamedTuple):
-    """95% intervals. What the data do not determine has NaN for everything but its estimate."""
+    """95% intervals. What the data do not determine has no error and no limits.
+
+    `df` are the degrees of freedom of Student's t: infinite for a normal interval, and NaN for a posterior.
+    """
 
     estimate: np.ndarray
     se: np.ndarray
     lower: np.ndarray
     upper: np.ndarray
+    df: np.ndarray
+
+    @property
+    def p(self) -> np.ndarray:
+        """Two-sided Wald tests against 0. A posterior has none."""
+        return p_values(self.estimate, self.se, self.df)
 
 
 @stored("regression.estimates")
 @dataclass(frozen=True, eq=False)
 class Estimates:
-    """The parameters that `Terms` describes, with covariance `axes @ diag(sds**2) @ axes.T`.
+    """The parameters that `Terms` describes, with the model's covariance `axes @ diag(sds**2) @ axes.T`.
 
-    An axis along which the likelihood is flat has an infinite SD. `robust` is the root of the sandwich
-    covariance along the same axes. A Bayesian fit also has `draws` (draws, parameters).
-    `aliased` marks the coefficients left out, which are 0; `singular` names the blocks of effects, by
+    An axis along which the likelihood is flat has an infinite SD. `robust` is the root of the plain sandwich
+    along the same axes. `covariance` is by the jackknife or the sandwich, and gives the intervals unless they are
+    `by_model`. A Bayesian fit also has `draws` (draws, parameters).
+    `aliased` marks the coefficients left out, which are 0, and `aliases` says how their columns follow from the
+    others (see `aliasing.py`). `singular` names the blocks of effects, by
     grouping and block, whose covariance is on its boundary.
     """
 
@@ -63,17 +75,46 @@ class Estimates:
     singular: tuple[tuple[str, str], ...] = ()
     robust: np.ndarray | None = None
     draws: np.ndarray | None = None
+    covariance: Covariance | None = None
+    by_model: bool = True
+    aliases: np.ndarray | None = None
 
-    def errors(self, gradient: np.ndarray, robust: bool = False) -> np.ndarray:
-        """The standard errors of quantities with these gradients (k, parameters)."""
-        along, flat = gradient @ self.axes, np.isinf(self.sds)
-        if robust and self.robust is None:
-            return np.full(len(along), np.nan)
-        scaled = along @ self.robust if robust and self.robust is not None else along * np.where(flat, 0, self.sds)
-        errors = np.sqrt(np.einsum("ij,ij->i", scaled, scaled))
-        if flat.any():
-            errors[np.linalg.norm(along[:, flat], axis=1) > _FLAT_SHARE * np.linalg.norm(along, axis=1)] = np.nan
-        return errors
+    @property
+    def model_root(self) -> np.ndarray:
+        """Of the model's covariance, without its flat axes."""
+        finite = np.isfinite(self.sds)
+        return self.axes[:, finite] * self.sds[finite]
+
+    @property
+    def used(self) -> Covariance:
+        """The covariance that gives the intervals."""
+        return Covariance.modelled(self.model_root) if self.by_model or not self.covariance else self.covariance
+
+    def errors(self, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The standard errors and degrees of freedom of quantities with these gradients (k, parameters)."""
+        se, df = self.used.errors(gradient)
+        unknown = self.undetermined(gradient)
+        return np.where(unknown, np.nan, se), np.where(unknown, np.nan, df)
+
+    def model_errors(self, gradient: np.ndarray) -> np.ndarray:
+        return np.where(self.undetermined(gradient), np.nan, np.linalg.norm(gradient @ self.model_root, axis=1))
+
+    def sandwich_errors(self, gradient: np.ndarray) -> np.ndarray:
+        if self.robust is None:
+            return np.full(len(gradient), np.nan)
+        return np.where(self.undetermined(gradient), np.nan, np.linalg.norm(gradient @ self.axes @ self.robust, axis=1))
+
+    def undetermined(self, gradient: np.ndarray) -> np.ndarray:
+        """Which quantities move along an axis on which the likelihood is flat."""
+        if not (flat := np.isinf(self.sds)).any():
+            return np.zeros(len(gradient), bool)
+        along = gradient @ self.axes
+        return np.linalg.norm(along[:, flat], axis=1) > _FLAT_SHARE * np.linalg.norm(along, axis=1)
+
+    def determined(self, estimate: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        """NaN where a step along a flat axis would change it. A mean that has reached 0 there stays."""
+        drift = np.linalg.norm(gradient @ self.axes[:, np.isinf(self.sds)], axis=1)
+        return np.where(drift > _FLAT_SHARE * np.maximum(np.abs(estimate), 0.01), np.nan, estimate)
 
     def infer(
         self,
@@ -81,8 +122,12 @@ class Estimates:
         combine: Combine | None = None,
         link: Link = IDENTITY,
         most_draws: int | None = None,
+        always: bool = False,
     ) -> Inference:
-        """From the posterior draws if there are any, else by the delta method."""
+        """From the posterior draws if there are any, else by the delta method.
+
+        An estimate that depends on where the search stopped is NaN, unless it is `always` wanted.
+        """
         if self.draws is not None:
             draws = self.draws[:: -(-len(self.draws) // (most_draws or len(self.draws)))]
             values = np.column_stack([statistic(draw, False)[0] for draw in draws])
@@ -94,18 +139,22 @@ class Estimates:
             with np.errstate(all="ignore"):
                 stepped = combine(estimate[:, None] + 1e-30j * np.eye(len(estimate)))
                 estimate, gradient = combine(estimate[:, None])[:, 0], stepped.imag * 1e30 @ gradient
-        return normal_interval(estimate, self.errors(gradient), link)
+        estimate = estimate if always else self.determined(estimate, gradient)
+        return wald_interval(estimate, *self.errors(gradient), link)
 
     def infer_from_parameters(self, combine: Combine) -> Inference:
-        return self.infer(lambda values, slopes: (values, np.eye(len(values)) if slopes else None), combine)
+        return self.infer(
+            lambda values, slopes: (values, np.eye(len(values)) if slopes else None), combine, always=True
+        )
 
 
 def summarise_draws(values: np.ndarray) -> Inference:
-    return Inference(values.mean(axis=1), values.std(axis=1, ddof=1), *np.quantile(values, [0.025, 0.975], axis=1))
+    lower, upper = np.quantile(values, [0.025, 0.975], axis=1)
+    return Inference(values.mean(axis=1), values.std(axis=1, ddof=1), lower, upper, np.full(len(values), np.nan))
 
 
-def normal_interval(estimate: np.ndarray, se: np.ndarray, link: Link = IDENTITY) -> Inference:
+def wald_interval(estimate: np.ndarray, se: np.ndarray, df: np.ndarray, link: Link = IDENTITY) -> Inference:
     with np.errstate(all="ignore"):
-        centre, reach = link.forward(estimate), Z_95 * se * link.slope(estimate)
+        centre, reach = link.forward(estimate), critical_values(df) * se * link.slope(estimate)
         lower, upper = (np.where(se == 0, estimate, link.backward(centre + sign * reach)) for sign in (-1, 1))
-    return Inference(estimate, se, lower, upper)
+    return Inference(estimate, se, lower, upper, df)

@@ -1,5 +1,6 @@
 """Intervals by profile likelihood and by bootstrap."""
 
+import dataclasses
 import warnings
 from typing import TYPE_CHECKING
 
@@ -12,11 +13,14 @@ from zinflate.engines.regression.estimates import Link
 from zinflate.engines.regression.prediction import require_converged
 from zinflate.engines.regression.quantities import LINKS, infer_all, quantities, values_of
 from zinflate.engines.regression.replicates import independent_units, refit_all, resample
+from zinflate.engines.regression.sample import Sample
+from zinflate.engines.regression.sandwich import own_level
 from zinflate.engines.regression.scaling import Scaling
+from zinflate.engines.regression.scores import holds
 from zinflate.engines.regression.simulation import replicate_streams, simulated_sample
 from zinflate.engines.regression.terms import Terms
 from zinflate.errors import InputError, check_choice, check_whole
-from zinflate.levels import Z_95
+from zinflate.inference.student import critical_values
 from zinflate.progress import progress
 from zinflate_kernels.newton import Status
 
@@ -26,8 +30,8 @@ if TYPE_CHECKING:
 MOST_REPLICATES = 1_000_000
 # How much stiffer than the likelihood the constraint is.
 _STIFFNESS = 30.0
-# A profile that is still level this many standard errors out never reaches the limit.
-_FARTHEST = 200.0
+# A profile that is still level this many times as far out as a Wald limit never reaches the limit.
+_FARTHEST = 100.0
 
 
 def intervals(fit: "RegressionFit", method: str, replicates: int, seed: int) -> pd.DataFrame:
@@ -50,13 +54,13 @@ def _bootstrap(fit: "RegressionFit", method: str, replicates: int, seed: int) ->
     sample, streams = fit.sample.unweighted(), replicate_streams(seed, replicates)
     if method == "parametric":
         samples = (simulated_sample(sample, fit.estimates.values, rng) for rng in streams)
-    elif (units := independent_units(sample)) is not None:
+    elif (units := _resampled_units(sample)) is not None:
         samples = (resample(sample, units, units.max() + 1, rng) for rng in streams)
     else:
         raise InputError("Crossed factors leave no independent subjects to resample. Use method parametric.")
     values = np.full((replicates, len(quantities(fit.terms))), np.nan)
     with progress("Bootstrap", replicates) as update:
-        for index, (_, verdict, _, _) in enumerate(refit_all(samples, seed)):
+        for index, (_, verdict, _, _) in enumerate(refit_all(samples, seed, errors=False)):
             if not verdict.failure:
                 values[index] = values_of(fit.terms, verdict.estimates.values)
                 values[index, np.flatnonzero(verdict.estimates.aliased)] = np.nan
@@ -71,6 +75,14 @@ def _bootstrap(fit: "RegressionFit", method: str, replicates: int, seed: int) ->
         }
 
 
+def _resampled_units(sample: Sample) -> np.ndarray | None:
+    """The clusters, unless a random effect's groups span them."""
+    clusters = own_level(sample).codes if sample.terms.model.cluster else None
+    if clusters is not None and all(holds(clusters, groups) for groups in sample.groups):
+        return clusters
+    return independent_units(sample)
+
+
 def _profile(fit: "RegressionFit") -> dict[str, np.ndarray]:
     scaling, wald = Scaling.of(fit.sample), infer_all(fit.terms, fit.estimates)
     likelihood = fitter.likelihood_of(fit.sample, scaling)
@@ -78,15 +90,24 @@ def _profile(fit: "RegressionFit") -> dict[str, np.ndarray]:
     (top,) = likelihood.climb([(0, Climb(scaling.position_of(fit.estimates.values), rungs, FINE))])
     links = [LINKS[quantity.kind] for quantity in quantities(fit.terms)]
     wanted = np.flatnonzero(wald.se > 0).tolist()
-    jobs = [(0, _limit(fit.terms, scaling, top, index, links[index], sign)) for index in wanted for sign in (-1, 1)]
+    modelled = infer_all(fit.terms, dataclasses.replace(fit.estimates, by_model=True))
+    # The likelihood ratio is rescaled by the fit's errors over the model's (Rao and Scott 1984).
+    reach = critical_values(wald.df[wanted]) * wald.se[wanted] / modelled.se[wanted]
+    jobs = [
+        (0, _limit(fit.terms, scaling, top, index, links[index], sign, cutoff))
+        for index, cutoff in zip(wanted, reach.tolist(), strict=True)
+        for sign in (-1, 1)
+    ]
     limits = np.full((len(links), 2), np.nan)
     with progress("Profiling"):
         limits[wanted] = np.reshape(fitter.run_stages(likelihood, jobs), (-1, 2))
     return {"lower": limits[:, 0], "upper": limits[:, 1]}
 
 
-def _limit(terms: Terms, scaling: Scaling, top: Peak, index: int, link: Link, sign: int) -> Stages[float]:
-    """Follow one quantity's profile until the likelihood has fallen by half of 1.96 squared.
+def _limit(
+    terms: Terms, scaling: Scaling, top: Peak, index: int, link: Link, sign: int, cutoff: float
+) -> Stages[float]:
+    """Follow one quantity's profile until the likelihood has fallen by half of `cutoff` squared.
 
     A stiff spring holds the quantity, linearised on its `link` scale. Wherever the climb then ends is on
     the profile, and the spring's force is the profile's slope there.
@@ -101,7 +122,7 @@ def _limit(terms: Terms, scaling: Scaling, top: Peak, index: int, link: Link, si
     (centre, gradient), position = linearised(top.position), top.position
     se = float(np.linalg.norm(gradient @ vectors / np.sqrt(np.where(top.flat(scaling), np.inf, curvatures))))
     here, inside, outside = 0.0, 0.0, np.inf
-    goal, force, stiffness = Z_95 * se, Z_95 / se, _STIFFNESS / se**2
+    goal, force, stiffness = cutoff * se, cutoff / se, _STIFFNESS / se**2
     for _ in range(60):
         # An SD or a correlation bends, so its linearisation holds only for a short step.
         step = goal - here if link is LINKS["coef"] else float(np.clip(goal - here, -0.5, 0.5))
@@ -115,13 +136,13 @@ def _limit(terms: Terms, scaling: Scaling, top: Peak, index: int, link: Link, si
         value, moved = linearised(position)
         aligned = moved @ gradient > (1 - 1e-5) * np.linalg.norm(moved) * np.linalg.norm(gradient)
         here, gradient = value - centre, moved
-        if root < Z_95 and (here > _FARTHEST * se or (link is not LINKS["coef"] and here > 6)):
+        if root < cutoff and (here > _FARTHEST * se * cutoff or (link is not LINKS["coef"] and here > 6)):
             return float(link.backward(np.array(sign * np.inf)))
-        goal = here + (Z_95 - root) * root / force if force > 0 else np.inf
-        if aligned and abs(root - Z_95) < 0.005:
+        goal = here + (cutoff - root) * root / force if force > 0 else np.inf
+        if aligned and abs(root - cutoff) < 0.005:
             return float(link.backward(np.array(sign * (centre + goal))))
         if aligned:
-            inside, outside = (here, outside) if root < Z_95 else (inside, here)
+            inside, outside = (here, outside) if root < cutoff else (inside, here)
         if not inside < goal < min(outside, 3 * here):
             goal = min((inside + outside) / 2, 3 * here)
     return np.nan

@@ -7,12 +7,14 @@ import numpy as np
 
 from zinflate import device
 from zinflate.data.columns import find
+from zinflate.data.identifiers import person_codes
 from zinflate.engines.regression import fitter
 from zinflate.engines.regression.averaging import average
 from zinflate.engines.regression.climbs import Optimum
 from zinflate.engines.regression.likelihoods.packing import layout_of
 from zinflate.engines.regression.result import Integration, RegressionFit
 from zinflate.engines.regression.sample import Sample, model_readers
+from zinflate.engines.regression.sandwich import own_level
 from zinflate.engines.regression.scaling import Scaling
 from zinflate.engines.regression.verdict import judge
 from zinflate.formula.expressions import expression
@@ -22,6 +24,8 @@ _ROWS_AT_ONCE = 2**20
 
 
 def fit_sample(sample: Sample, seed: int) -> RegressionFit:
+    # A cluster that cannot be used is refused before the wait.
+    own_level(sample)
     scaling = Scaling.of(sample)
     (optimum,) = fitter.maximise_all([(sample, scaling)], seed)
     verdict, peak = judge(sample, scaling, optimum), optimum.peak
@@ -62,6 +66,7 @@ def sample_fields(sample: Sample, scaling: Scaling) -> dict[str, Any]:
         "fingerprint": digest.hexdigest()[:12],
         "device": device.name(),
         "data": used,
+        "identifiers": person_codes(frame, used.columns),
     }
 
 

@@ -9,7 +9,8 @@ from zinflate import device
 from zinflate.data import columns
 from zinflate.data.files import read
 from zinflate.engines.regression import averaging
-from zinflate.engines.regression.estimates import LOG, Inference, Link, normal_interval, share_link
+from zinflate.engines.regression.aliasing import estimable
+from zinflate.engines.regression.estimates import LOG, Inference, Link, share_link, wald_interval
 from zinflate.engines.regression.sample import check_counts, check_offsets
 from zinflate.engines.regression.subject_effects import SubjectEffects
 from zinflate.engines.regression.terms import Covariates, Terms
@@ -78,7 +79,9 @@ def predict(fit: "RegressionFit", data: Any, kind: str, count: int | None, per_s
         covariates = checked_covariates(fit.terms, part)
         result = _infer(fit, part, covariates, kind, count or 0, own)
         certain = np.nan if kind not in ("mean", "p_zero", "probability") else float(kind != "mean" and not count)
-        found[:, part.index()] = np.where(exposed(covariates), [result.estimate, result.lower, result.upper], certain)
+        known = estimable(fit.terms, fit.estimates.aliases, covariates, _parts_read(fit, kind))
+        numbers = np.where(known, [result.estimate, result.lower, result.upper], np.nan)
+        found[:, part.index()] = np.where(exposed(covariates), numbers, certain)
 
     device.side_by_side(fill, range(0, len(rows), chunk))
     return pd.DataFrame(found.T, index=rows.frame.index, columns=["estimate", "lower", "upper"], copy=False)
@@ -93,6 +96,13 @@ def _check_kind(fit: "RegressionFit", kind: str, count: int | None) -> None:
         raise InputError(f"kind {kind} needs a zero-inflated fit. Use p_zero for the chance of any zero.")
     if kind == "p_ceiling" and not fit.model.distribution.ceiling:
         raise InputError("kind p_ceiling needs a fit with a ceiling_formula.")
+
+
+def _parts_read(fit: "RegressionFit", kind: str) -> tuple[str, ...]:
+    distribution = fit.model.distribution
+    if kind in ("p_structural", "p_ceiling") or (kind, distribution.zero) == ("p_zero", "hurdle"):
+        return distribution.class_parts
+    return distribution.count_parts if kind == "count_mean" else distribution.parts
 
 
 def _link(fit: "RegressionFit", kind: str, covariates: Covariates) -> Link:
@@ -124,5 +134,9 @@ def _infer(
         return fit.estimates.infer(statistic, link=link, most_draws=MOST_DRAWS)
     found = evaluated(fit.estimates.values, True)
     errors = np.linalg.norm(np.einsum("pr,psr->sr", found.slopes[0], doubt), axis=0)
-    undetermined = np.isnan(fit.estimates.errors(found.gradient(0)))
-    return normal_interval(found.values[0], np.where(undetermined, np.nan, errors), link)
+    # A subject's own doubt is the model's and has no degrees of freedom, but the coefficients' have.
+    shared, df = fit.estimates.errors(found.gradient(0))
+    with np.errstate(all="ignore"):
+        df = df * np.fmax(errors / shared, 1.0) ** 4
+    estimate = fit.estimates.determined(found.values[0], found.gradient(0))
+    return wald_interval(estimate, np.where(np.isnan(shared), np.nan, errors), df, link)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zinflate.engines.regression.estimates import ATANH, IDENTITY, LOG, Estimates, Inference, normal_interval
+from zinflate.engines.regression.estimates import ATANH, IDENTITY, LOG, Estimates, Inference, wald_interval
 from zinflate.engines.regression.terms import Terms
 
 LINKS = {"coef": IDENTITY, "sd": LOG, "corr": ATANH}
@@ -55,6 +55,6 @@ def infer_all(terms: Terms, estimates: Estimates) -> Inference:
             singular = np.array([quantity.block in estimates.singular for quantity in listed])[own]
             estimate = found.estimate[own].clip(-1, 1 if kind == "corr" else np.inf)
             se = np.where(singular & ((estimate == 0) | (kind == "corr")), np.nan, found.se[own])
-            table[:, own] = normal_interval(estimate, se, LINKS[kind])
+            table[:, own] = wald_interval(estimate, se, found.df[own], LINKS[kind])
     table[:, np.flatnonzero(estimates.aliased)] = np.nan
     return Inference(*table)

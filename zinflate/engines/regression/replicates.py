@@ -22,8 +22,8 @@ class Refit(NamedTuple):
     n_params: int
 
 
-def refit_all(samples: Iterable[Sample], seed: int, width: int | None = None) -> Iterator[Refit]:
-    """The same fit as `zinflate.fit` makes, a batch at a time."""
+def refit_all(samples: Iterable[Sample], seed: int, width: int | None = None, errors: bool = True) -> Iterator[Refit]:
+    """The same fit as `zinflate.fit` makes, a batch at a time. Without `errors` it has only the model's."""
     samples = iter(samples)
     for first in samples:
         members: list[tuple[Sample, Scaling]] = []
@@ -32,7 +32,7 @@ def refit_all(samples: Iterable[Sample], seed: int, width: int | None = None) ->
             members.append((sample, members[-1][1] if same else Scaling.of(sample)))
         for (sample, scaling), optimum in zip(members, fitter.maximise_all(members, seed, width), strict=True):
             loglik = optimum.peak.value + float(sample.constants.sum())
-            yield Refit(sample, judge(sample, scaling, optimum), loglik, scaling.size)
+            yield Refit(sample, judge(sample, scaling, optimum, errors), loglik, scaling.size)
 
 
 def resample(sample: Sample, units: np.ndarray, count: int, rng: np.random.Generator) -> Sample:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from zinflate.data.files import read
 from zinflate.engines.regression import checks, effects, plots, prediction, simulation, summary, tables
 from zinflate.engines.regression.bayes.record import BayesRecord
 from zinflate.engines.regression.estimates import Estimates
@@ -47,6 +48,7 @@ class RegressionFit(Fit):
         marginal: `mean` and `p_zero`, averaged over the rows and the random effects.
         rivals: How far below this maximum the search found others.
         fingerprint: A digest of the outcomes used, by which fits to the same rows know each other.
+        identifiers: Serial numbers, for each row of `data`, of the unused columns that seem to name people.
     """
 
     terms: Terms
@@ -66,10 +68,16 @@ class RegressionFit(Fit):
     bayes: BayesRecord | None = None
     data: pd.DataFrame | None = field(default=None, metadata=ROWS)
     subject_loglik: np.ndarray | None = field(default=None, metadata=ROWS)
+    identifiers: dict[str, np.ndarray] | None = field(default=None, metadata=ROWS)
 
     @property
     def model(self) -> Model:
         return self.terms.model
+
+    @property
+    def extra_dependence(self) -> bool:
+        """Whether the data of the subjects or rows vary more than the model allows, whatever `errors` is."""
+        return bool(self.estimates.covariance and self.estimates.covariance.extra_dependence)
 
     @property
     def aic(self) -> float:
@@ -157,12 +165,13 @@ class RegressionFit(Fit):
         return checks.residuals(self, seed)
 
     @verb
-    def check(self, *, seed: int = 0, prior: bool = False) -> pd.DataFrame:
-        """Test the zeros, the dispersion and the ceiling against data simulated from the fit.
+    def check(self, *, seed: int = 0, prior: bool = False, time: Any = None) -> pd.DataFrame:
+        """Test the zeros, the dispersion, the ceiling and serial correlation against data simulated from the fit.
 
+        `time` orders each subject's rows: a column that the model uses, or a value for each row of the data.
         Under `bayes` this is a posterior predictive check, or with `prior` a prior predictive one.
         """
-        return checks.predictive(self, seed, prior)
+        return checks.predictive(self, seed, prior, time)
 
     @verb
     def frequencies(self) -> pd.DataFrame:
@@ -199,8 +208,9 @@ class RegressionFit(Fit):
             changes = {"method": "bayes", "priors": self.bayes.given_priors} | changes
         if changes.get("method") == "bayes":
             stated = {"penalty": "auto"} | stated
-        rows = self.sample.rows.frame if data is None else data
-        return fit(data=rows, **asdict(self.model.changed(stated)), **changes)
+        rows = self.sample.rows.frame if data is None else read(data)
+        rows = rows.assign(**self.identifiers) if data is None and self.identifiers else rows
+        return fit(data=rows, **asdict(self.model.changed(stated, rows)), **changes)
 
     @verb
     def plot(self, kind: str = "histogram") -> "Figure":

@@ -8,6 +8,7 @@ import pandas as pd
 
 from zinflate import device
 from zinflate.engines.regression import averaging
+from zinflate.engines.regression.aliasing import estimable
 from zinflate.engines.regression.prediction import checked_covariates, exposed, usable_rows
 from zinflate.engines.regression.sample import Sample
 from zinflate.engines.regression.terms import Covariates, Terms, group_codes
@@ -104,5 +105,6 @@ def simulate(fit: "RegressionFit", replicates: int, seed: int, data: Any) -> pd.
         covariates = checked_covariates(fit.terms, rows)
         groups = [group_codes(rows, grouping.columns)[0] for grouping in fit.terms.groupings]
         stated = fit.terms, covariates, groups, plausible_parameters(fit)
-        found[:, rows.index()] = measure_replicates(*stated, replicate_streams(seed, replicates), np.asarray)
+        drawn = measure_replicates(*stated, replicate_streams(seed, replicates), np.asarray)
+        found[:, rows.index()] = np.where(estimable(fit.terms, fit.estimates.aliases, covariates), drawn, np.nan)
     return pd.DataFrame(found.T, index=rows.frame.index)

@@ -27,8 +27,7 @@ class SubjectEffects:
 
     def __init__(self, fit: "RegressionFit"):
         scaling, estimates = Scaling.of(fit.sample), fit.estimates
-        finite = np.isfinite(estimates.sds)
-        steps = _STEP * (estimates.axes[:, finite] * estimates.sds[finite]).T
+        steps = _STEP * estimates.used.root.T
         self._fit, self._parameters = fit, estimates.values + np.vstack([np.zeros(fit.terms.size), steps])
         likelihood = Laplace(fit.sample, scaling)
         self._found = [likelihood.posterior(scaling.position_of(parameters)) for parameters in self._parameters]
@@ -47,15 +46,16 @@ class SubjectEffects:
         return added[0], np.concatenate([own_doubt, (whole[1:] - whole[0]).transpose(1, 0, 2) / _STEP], axis=1)
 
     def _known(self, rows: Rows, grouping: Grouping, fitted: np.ndarray) -> np.ndarray:
-        def keys(source: Rows) -> pd.MultiIndex:
-            labels = (source.get(name, columns.labels) for name in grouping.columns)
-            return pd.MultiIndex.from_arrays([groups.rename_categories(str) for groups in labels])
-
-        wanted = keys(rows)
-        codes = keys(self._fit.sample.rows.where(np.unique(fitted, return_index=True)[1])).get_indexer(wanted)
+        seen = self._fit.sample.rows.where(np.unique(fitted, return_index=True)[1])
+        wanted, known = ([source.get(name, columns.labels) for name in grouping.columns] for source in (rows, seen))
+        places = [
+            columns.positions(new.categories, old.categories)[new.codes] for new, old in zip(wanted, known, strict=True)
+        ]
+        codes = pd.MultiIndex.from_arrays([old.codes for old in known]).get_indexer(pd.MultiIndex.from_arrays(places))
         if (unseen := codes < 0).any():
+            label = ":".join(str(groups[unseen.argmax()]) for groups in wanted)
             raise InputError(
-                f"'{grouping.name}' is '{':'.join(wanted[unseen.argmax()])}' in {rows.first(unseen)}, a group that "
+                f"'{grouping.name}' is '{label}' in {rows.first(unseen)}, a group that "
                 "the fit never saw. Leave out per_subject to predict for new groups."
             )
         return codes

@@ -7,6 +7,7 @@ import pandas as pd
 
 from zinflate.engines.regression import wording
 from zinflate.formula.design import INTERCEPT
+from zinflate.inference import wording as error_wording
 from zinflate.output.document import ABSENT, Block, Heading, Note, Plot, interval, number, p_value
 
 if TYPE_CHECKING:
@@ -25,7 +26,9 @@ def summary_blocks(fit: "RegressionFit") -> list[Block]:
     blocks: list[Block] = [Note(f"The fit did not converge; do not report it. {fit.failure}")] * bool(fit.failure)
     blocks.append(f"{fit.model.formula}\n{fit.n_obs:,} rows{groups}")
     blocks += [Note(message) for message in fit.flags.values()]
-    for part, table in fit.coefficients.groupby("part", sort=False):
+    coefficients = fit.coefficients
+    blocks += [] if fit.bayes else _error_notes(fit, coefficients)
+    for part, table in coefficients.groupby("part", sort=False):
         meaning = wording.capitalised(wording.part_meaning(fit.model, part))
         blocks += [Heading(f"{part.capitalize()} part"), f"{meaning}.", _part_table(fit, part, table)]
     if fit.terms.groupings:
@@ -37,6 +40,19 @@ def summary_blocks(fit: "RegressionFit") -> list[Block]:
     return blocks + (fit.bayes.blocks() if fit.bayes else _likelihood_blocks(fit))
 
 
+def _error_notes(fit: "RegressionFit", coefficients: pd.DataFrame) -> list[Block]:
+    estimates, errors = fit.estimates, fit.model.errors
+    if estimates.covariance is None:
+        return []
+    own = estimates.covariance.errors(np.eye(fit.terms.size)[np.flatnonzero(~estimates.aliased)])[0]
+    ratios, remedy = own / coefficients.model_se.to_numpy(), wording.remedy(fit.terms)
+    notes = [
+        "" if estimates.by_model else error_wording.few_units(errors, estimates.covariance),
+        error_wording.extra_dependence(errors, estimates.covariance, ratios, remedy),
+    ]
+    return [Note(text) for text in notes if text]
+
+
 def intervals(table: pd.DataFrame, prefix: str = "") -> list[str]:
     return list(map(interval, table[f"{prefix}lower"], table[f"{prefix}upper"]))
 
@@ -45,7 +61,9 @@ def _part_table(fit: "RegressionFit", part: str, table: pd.DataFrame) -> pd.Data
     finite = table.se.notna() | (not fit.converged)
     columns = {"Term": table.term, "Estimate": np.where(finite, table.estimate.map(number), "not finite")}
     columns |= {"SD": table.se} if fit.bayes else {"SE": table.se}
-    if table.robust_se.notna().any():
+    if not fit.estimates.by_model:
+        columns["Model SE"] = table.model_se
+    elif table.robust_se.notna().any():
         columns["Robust SE"] = table.robust_se
     columns["95% interval"] = intervals(table)
     if not fit.bayes and (part != "dispersion" or len(table) > 1):
@@ -65,8 +83,11 @@ def _likelihood_blocks(fit: "RegressionFit") -> list[Block]:
         f"deviance (-2 log-likelihood) {-2 * fit.loglik:.2f}",
         f"AIC {fit.aic:.2f}; BIC {fit.bic:.2f}, with n = {fit.bic_n:,} {unit}",
     ]
-    if fit.estimates.robust is not None:
-        lines.append(f"Intervals and p-values use the model-based SE. The robust SE is the sandwich over {unit}.")
+    if not fit.estimates.by_model:
+        lines.append(f"Standard errors: {error_wording.caption(fit.model.errors, fit.estimates.covariance)}.")
+    elif fit.estimates.robust is not None:
+        over = fit.estimates.covariance.components[-1].name if fit.estimates.covariance else unit
+        lines.append(f"Intervals and p-values use the model-based SE. The robust SE is the sandwich over {over}.")
     if fit.terms.groupings:
         lines.append(wording.integration_sentence(fit))
     if fit.rivals:

@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr
 
 from zinflate.engines.regression.estimates import Inference
 from zinflate.engines.regression.prediction import require_converged
@@ -14,19 +13,14 @@ if TYPE_CHECKING:
     from zinflate.engines.regression.result import RegressionFit
 
 
-def p_values(fit: "RegressionFit", found: Inference) -> np.ndarray:
-    """Two-sided Wald tests. A Bayesian fit has none."""
-    with np.errstate(all="ignore"):
-        return 2 * ndtr(-np.abs(found.estimate / found.se)) * (1.0 if fit.bayes is None else np.nan)
-
-
 def _coefficient_columns(fit: "RegressionFit", every: Inference) -> dict[str, Any]:
     kept = np.flatnonzero(~fit.estimates.aliased)
     found = Inference(*(column[kept] for column in every))
-    robust = fit.estimates.errors(np.eye(fit.terms.size)[kept], robust=True)
+    own = np.eye(fit.terms.size)[kept]
+    robust, modelled = fit.estimates.sandwich_errors(own), fit.estimates.model_errors(own)
     parts, terms = ([fit.terms.labels[index][side] for index in kept] for side in (0, 1))
     columns = {"part": parts, "term": terms, "estimate": found.estimate, "se": found.se, "robust_se": robust}
-    return columns | {"lower": found.lower, "upper": found.upper, "p": p_values(fit, found)}
+    return columns | {"lower": found.lower, "upper": found.upper, "p": found.p, "df": found.df, "model_se": modelled}
 
 
 def coefficients(fit: "RegressionFit") -> pd.DataFrame:
@@ -34,15 +28,16 @@ def coefficients(fit: "RegressionFit") -> pd.DataFrame:
     with np.errstate(over="ignore"):
         ratio = np.exp(np.where(np.isnan(columns["se"]), np.nan, columns["estimate"]))
         limits = {f"ratio_{side}": np.exp(columns[side]) for side in ("lower", "upper")}
-    return pd.DataFrame(columns | {"ratio": ratio} | limits)
+    last = {name: columns.pop(name) for name in ("df", "model_se")}
+    return pd.DataFrame(columns | {"ratio": ratio} | limits | last)
 
 
 def random_effects(fit: "RegressionFit") -> pd.DataFrame:
-    listed = zip(quantities(fit.terms), *infer_all(fit.terms, fit.estimates), strict=True)
+    listed = zip(quantities(fit.terms), *infer_all(fit.terms, fit.estimates)[:4], strict=True)
     rows = [
         (quantity.block[0], quantity.kind, quantity.term, *numbers) for quantity, *numbers in listed if quantity.block
     ]
-    return pd.DataFrame(rows, columns=["group", "parameter", "term", *Inference._fields])
+    return pd.DataFrame(rows, columns=["group", "parameter", "term", *Inference._fields[:4]])
 
 
 def parameters(fit: "RegressionFit") -> pd.DataFrame:
@@ -75,7 +70,7 @@ def _random_entries(fit: "RegressionFit", every: Inference) -> dict[str, Any]:
 def as_dict(fit: "RegressionFit") -> dict[str, Any]:
     every, model = infer_all(fit.terms, fit.estimates), fit.model
     columns = _coefficient_columns(fit, every)
-    keys = {"coef": "estimate"} | {name: name for name in ("se", "robust_se", "lower", "upper", "p")}
+    keys = {"coef": "estimate"} | {name: name for name in ("se", "robust_se", "lower", "upper", "p", "df", "model_se")}
     parts: dict[str, Any] = {part: {key: {} for key in keys} for part in fit.terms.designs}
     for key, name in keys.items():
         for part, term, value in zip(columns["part"], columns["term"], columns[name].tolist(), strict=True):
@@ -85,6 +80,10 @@ def as_dict(fit: "RegressionFit") -> dict[str, Any]:
         "family": model.family,
         "zero": model.zero,
         "method": "ml" if fit.bayes is None else "bayes",
+        "errors": model.errors,
+        "cluster": model.cluster,
+        "penalty": model.penalty,
+        "extra_dependence": fit.extra_dependence,
         "converged": fit.converged,
         "failure": fit.failure or None,
         "flags": list(fit.flags),

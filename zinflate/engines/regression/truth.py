@@ -9,6 +9,7 @@ import pandas as pd
 
 from zinflate import device
 from zinflate.engines.regression import effects, wording
+from zinflate.engines.regression.contrasts import contrasts
 from zinflate.engines.regression.estimates import Estimates
 from zinflate.engines.regression.model import Model, default_family
 from zinflate.engines.regression.prediction import checked_covariates, require_converged
@@ -118,7 +119,7 @@ class RegressionTruth(Truth):
         if terms.model.outcome != self.terms.model.outcome:
             raise InputError(f"A candidate's outcome must be '{self.terms.model.outcome}'.")
         for own in (terms, self.terms) if effect else ():
-            next(effects.contrasts(own, Rows(self.template), str(effect), None))
+            next(contrasts(own, Rows(self.template), str(effect), None))
 
     def fit_all(
         self, candidate: Mapping[str, Any], replicates: Sequence[pd.DataFrame], effect: str | None
@@ -178,7 +179,7 @@ class RegressionTruth(Truth):
         sample, size = refit.sample, self.terms.size
         exact = Estimates(self.parameters, np.zeros((size, 0)), np.zeros(0), np.zeros(len(self.terms.labels), bool))
         readings = []
-        for contrast in effects.contrasts(self.terms, sample.rows, name, None):
+        for contrast in contrasts(self.terms, sample.rows, name, None):
             where = sample.rows, sample.weights, name, contrast
             true, found = (
                 effects.infer(self.terms, exact, *where),

@@ -1,13 +1,16 @@
 """Read the end of a search: the estimates, whether they can be trusted, and what is special about them."""
 
+import dataclasses
 from dataclasses import dataclass
 
 import numpy as np
 
+from zinflate.engines.regression.aliasing import aliases
 from zinflate.engines.regression.climbs import Accuracy, Optimum
 from zinflate.engines.regression.estimates import Estimates
 from zinflate.engines.regression.quantities import quantities, values_of
 from zinflate.engines.regression.sample import Sample
+from zinflate.engines.regression.sandwich import sandwich
 from zinflate.engines.regression.scaling import Scaling
 from zinflate_kernels.newton import Status
 
@@ -30,7 +33,8 @@ class Verdict:
     flags: dict[str, str]
 
 
-def judge(sample: Sample, scaling: Scaling, optimum: Optimum) -> Verdict:
+def judge(sample: Sample, scaling: Scaling, optimum: Optimum, errors: bool = True) -> Verdict:
+    """Without `errors` the estimates have the model's covariance only, which is all that a bootstrap needs."""
     peak, failure = optimum.peak, _failure(sample, scaling, optimum)
     curvatures, vectors = peak.axes
     flat = peak.flat(scaling) | bool(failure)
@@ -42,13 +46,15 @@ def judge(sample: Sample, scaling: Scaling, optimum: Optimum) -> Verdict:
         idle = (np.abs(position[entries]) < 0.01) & (position[entries] ** 2 * -np.diag(peak.hessian)[entries] < 1e-4)
         collapsed = np.isin(np.diag(where), entries[idle])
         position[np.intersect1d(where[collapsed], entries[idle])] = 0.0
-    robust = None
-    if peak.score_products is not None and not failure:
-        sizes, directions = np.linalg.eigh(vectors.T @ peak.score_products @ vectors)
-        robust = sds[:, None] ** 2 * directions * np.sqrt(np.maximum(sizes, 0))
     axes = scaling.to_user @ vectors, np.where(flat, np.inf, sds)
     singular = _singular_blocks(sample, scaling, position)
-    estimates = Estimates(scaling.to_user @ position, *axes, scaling.aliased, singular, robust)
+    estimates = Estimates(
+        scaling.to_user @ position, *axes, scaling.aliased, singular, aliases=aliases(sample, scaling)
+    )
+    if errors and not flat.all():
+        covariance, plain = sandwich(sample, scaling, peak, (vectors * sds)[:, ~flat], None, scaling.to_user)
+        by_model = sample.terms.model.errors == "model"
+        estimates = dataclasses.replace(estimates, robust=vectors.T @ plain, covariance=covariance, by_model=by_model)
     flags = {} if failure else _limits(sample, scaling, estimates, position, vectors[:, flat])
     if singular and not failure:
         flags["boundary_variance"] = _variance_message(sample, estimates)
@@ -100,7 +106,7 @@ def _limits(
     if not flat.size:
         return {}
     terms, flags, explained = sample.terms, {}, 0
-    unknown = np.isnan(estimates.errors(np.eye(len(terms.labels), terms.size)))
+    unknown = estimates.undetermined(np.eye(len(terms.labels), terms.size))
     labels = [label for label, absent in zip(terms.labels, unknown, strict=True) if absent]
     for part in ("zero", "dispersion"):
         if part not in scaling.fixed or not unknown[terms.coefficients[part]].any():

@@ -3,6 +3,8 @@
 from typing import TYPE_CHECKING
 
 from zinflate.engines.regression.model import Model
+from zinflate.engines.regression.terms import Terms
+from zinflate.inference.wording import methods_sentence
 from zinflate_kernels.distributions import Distribution
 
 if TYPE_CHECKING:
@@ -55,6 +57,18 @@ def part_meaning(model: Model, part: str) -> str:
     return scale + (", among rows at risk" if model.zero == "inflated" else "")
 
 
+def remedy(terms: Terms) -> str:
+    """What to try where the data vary more than the model allows."""
+    dispersed = {"poisson": "the negbin family", "binomial": "the betabinomial family"}.get(terms.model.family)
+    structure = "a random slope in time" if terms.groupings else "a random effect for any repeated subjects"
+    others = ["a hidden Markov model" if terms.groupings else "a dispersion formula"] * (not dispersed)
+    return " or ".join([*filter(None, [dispersed]), structure, *others])
+
+
+def errors_sentence(fit: "RegressionFit") -> str:
+    return methods_sentence(fit.model.errors, None if fit.estimates.by_model else fit.estimates.covariance)
+
+
 def integration_sentence(fit: "RegressionFit") -> str:
     used, (finest, *others) = fit.integration, fit.terms.groupings
     if used is None:
@@ -96,9 +110,8 @@ def methods(fit: "RegressionFit") -> str:
         )
     else:
         starts = f", the best of {fit.starts} starts" if fit.starts > 1 else ""
-        sentences.append(
-            f"Estimates are by maximum likelihood{starts}, with 95% Wald intervals from the observed information."
-        )
+        penalised = "penalised " * ("penalised" in fit.flags)
+        sentences += [f"Estimates are by {penalised}maximum likelihood{starts}.", errors_sentence(fit)]
     if fit.terms.groupings:
         sentences.append(integration_sentence(fit))
     sentences += [f"The fit did not converge. {fit.failure}"] * bool(fit.failure) + list(fit.flags.values())

@@ -8,19 +8,24 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
+from zinflate.engines.regression.aliasing import aliases
 from zinflate.engines.regression.bayes import samplers
 from zinflate.engines.regression.bayes.mode import find_mode
 from zinflate.engines.regression.bayes.priors import Priors
 from zinflate.engines.regression.bayes.record import BayesRecord
+from zinflate.engines.regression.bayes.widening import widen
 from zinflate.engines.regression.climbs import FINE, Climb
 from zinflate.engines.regression.estimates import Estimates
 from zinflate.engines.regression.likelihood_fit import integration_of, marginal, sample_fields
 from zinflate.engines.regression.quantities import quantities, values_of
 from zinflate.engines.regression.result import RegressionFit
 from zinflate.engines.regression.sample import Sample
+from zinflate.engines.regression.sandwich import own_level
 from zinflate.engines.regression.scaling import Scaling
 from zinflate.engines.regression.verdict import data_flags
+from zinflate.engines.regression.wording import remedy
 from zinflate.errors import InputError
+from zinflate.inference.wording import widened_posterior
 from zinflate.sampling import Settings, loo, waic
 from zinflate_kernels.regression.priors import Laws, Prior, slab_logits
 
@@ -42,16 +47,30 @@ def fit_posterior(
         raise InputError("Method bayes is exact and does not use Laplace's approximation. Use integration auto.")
     if (terms.groupings[0].count if terms.groupings else sample.n_obs) > MOST_UNITS:
         raise InputError(f"Method bayes takes up to {MOST_UNITS:,} subjects or rows. At this size use method ml.")
+    # A cluster that cannot be used is refused before the wait.
+    own_level(sample)
     priors, settings = Priors(sample, scaling, given), Settings(seed=seed, draws=draws, checkpoint=checkpoint)
     prior = priors.arrays()
     likelihood = samplers.likelihood_for(sample, scaling)
     mode = find_mode(sample, scaling, likelihood, prior, seed)
     drawn = samplers.draw(sample, scaling, likelihood, prior, mode, settings)
-    positions, log_prior, _ = samplers.prior_terms(prior, drawn.posterior.flat("position"))
+    coordinates, flags = drawn.posterior.flat("position"), data_flags(sample, scaling)
+    pure, log_prior, _ = samplers.prior_terms(prior, coordinates)
+    positions, widening = pure, widen(sample, scaling, likelihood, mode, coordinates)
+    if widening.coordinates is not None:
+        positions, log_prior, _ = samplers.prior_terms(prior, widening.coordinates)
+        before, after = (values_of(terms, scaling.to_user @ own.T).std(axis=1) for own in (pure, positions))
+        ratios = after[before > 0] / before[before > 0]
+        flags["extra_dependence"] = widened_posterior(widening.covariance, ratios, remedy(terms))
     centre = positions.mean(axis=0)
     sizes, vectors = np.linalg.eigh(np.atleast_2d(np.cov(positions.T)))
     axes = scaling.to_user @ vectors, np.sqrt(np.maximum(sizes, 0))
-    estimates = Estimates(scaling.to_user @ centre, *axes, scaling.aliased, draws=positions @ scaling.to_user.T)
+    found: dict[str, Any] = {
+        "draws": positions @ scaling.to_user.T,
+        "covariance": widening.covariance,
+        "aliases": aliases(sample, scaling),
+    }
+    estimates = Estimates(scaling.to_user @ centre, *axes, scaling.aliased, **found)
     (at_centre,) = likelihood.climb([(0, Climb(centre, mode.optimum.peak.rungs, FINE, 1))])
     failure = drawn.posterior.reason
     if mode.optimum.rivals and mode.optimum.rivals[0] > -_RIVAL_GAP:
@@ -63,7 +82,7 @@ def fit_posterior(
         **_named_draws(sample, drawn, estimates),
         **_criteria(sample, drawn),
         priors=priors.described(),
-        inclusion=_inclusion(priors, prior, positions),
+        inclusion=_inclusion(priors, prior, pure),
         prior_draws=priors.draw(_PRIOR_DRAWS, np.random.default_rng(seed)),
         log_prior=log_prior,
         given_priors=dict(given),
@@ -72,7 +91,7 @@ def fit_posterior(
         estimates=estimates,
         converged=not failure,
         failure=failure,
-        flags=data_flags(sample, scaling),
+        flags=flags,
         loglik=at_centre.value + float(sample.constants.sum()),
         marginal=marginal(sample, estimates.values),
         integration=integration_of(sample, scaling, mode.optimum) if likelihood.axes else None,

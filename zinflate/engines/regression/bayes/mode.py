@@ -19,12 +19,14 @@ _LEAST_SD = 0.05
 
 @dataclass(frozen=True, eq=False)
 class Mode:
-    """`coordinates` and `covariance` are in the sampler's coordinates."""
+    """`coordinates` and `covariance` are in the sampler's coordinates; `jacobian` is theirs by the position."""
 
     optimum: Optimum
     position: np.ndarray
     coordinates: np.ndarray
     covariance: np.ndarray
+    jacobian: np.ndarray
+    prior_precision: np.ndarray
 
 
 def find_mode(sample: Sample, scaling: Scaling, likelihood: Likelihood, prior: Prior, seed: int) -> Mode:
@@ -58,7 +60,7 @@ def find_mode(sample: Sample, scaling: Scaling, likelihood: Likelihood, prior: P
     root = jacobian @ vectors / np.sqrt(np.maximum(curvatures, 1e-3))
     # A checkpoint knows its run by these, and their last digits depend on the number of cores.
     found = _with_positive_diagonals(scaling, position), coordinates, root @ root.T
-    return Mode(optimum, *(np.round(values * 2**26) / 2**26 for values in found))
+    return Mode(optimum, *(np.round(values * 2**26) / 2**26 for values in found), jacobian, precision)
 
 
 def _with_positive_diagonals(scaling: Scaling, position: np.ndarray) -> np.ndarray:

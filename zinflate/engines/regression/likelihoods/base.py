@@ -1,11 +1,11 @@
 """What the search asks of a likelihood, and the way between its climbs and the kernels' tasks."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from zinflate.engines.regression.climbs import Climb, Peak
+from zinflate.engines.regression.climbs import Climb, Peak, SubjectScores
 from zinflate_kernels.newton import Maximum, Status
 from zinflate_kernels.regression.stage import Task
 
@@ -65,6 +65,7 @@ class Likelihood(ABC):
         maximum: Maximum,
         score_products: np.ndarray | None = None,
         subject_values: np.ndarray | None = None,
+        subject_scores: Callable[[], SubjectScores] | None = None,
     ) -> Peak:
         where = self.positions[member]
         value, gradient, hessian = map(np.asarray, maximum.expansion)
@@ -78,4 +79,5 @@ class Likelihood(ABC):
             climb.tolerance,
             None if score_products is None else score_products[where[:, None], where],
             subject_values,
+            subject_scores,
         )

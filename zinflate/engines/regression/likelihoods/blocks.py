@@ -10,7 +10,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from zinflate import device
-from zinflate.engines.regression.climbs import Climb, Peak
+from zinflate.engines.regression.climbs import Climb, Peak, SubjectScores
 from zinflate.engines.regression.likelihoods import packing
 from zinflate.engines.regression.likelihoods.base import Likelihood
 from zinflate.engines.regression.likelihoods.cores import climb_dealt
@@ -106,10 +106,22 @@ class Blocks(Quadrature):
         capacity = self.capacity([climb.rungs for _, climb in climbs])
         peaks = []
         for (member, climb), found in zip(climbs, self._run(capacity, tasks), strict=True):
-            whole = self.axes and climb.level in (-1, self.level_count(member) - 1)
-            values = self.arrangements[member].by_subject(found.memory.loglik) if whole else None
-            peaks.append(self.peak(member, climb, found, found.memory.score_products, values))
+            subjects = found.memory
+            if not self.axes:
+                peaks.append(self.peak(member, climb, found, subjects.score_products))
+            elif climb.level in (-1, self.level_count(member) - 1):
+                values = self.arrangements[member].by_subject(subjects.loglik)
+                scores = functools.partial(self._subject_scores, member, subjects.scores, subjects.highest_mode)
+                peaks.append(self.peak(member, climb, found, None, values, scores))
+            else:
+                peaks.append(self.peak(member, climb, found))
         return peaks
+
+    def _subject_scores(self, member: int, scores: np.ndarray, modes: np.ndarray) -> SubjectScores:
+        arrangement = self.arrangements[member]
+        own = scores[: arrangement.levels[-1], self.positions[member]], modes[: arrangement.levels[-1]]
+        scores, modes = (arrangement.by_subject(values.swapaxes(0, 1)) for values in own)
+        return SubjectScores(scores.T, [modes], [])
 
     def _on_device(self, members: list[packing.Member]) -> Tables:
         return jax.device_put(packing.pack(self.layout, members))

@@ -15,7 +15,7 @@ def climb_dealt(run: Callable[[list[Task]], list[Maximum]], tasks: Sequence[Task
     """What `run(tasks)` gives, without the subjects' modes."""
     # A climb's memory is the number of its best evaluation, whose subjects are kept here by hand.
     climbs = [Progress.at(task.start, np.int64(-1)) for task in tasks]
-    kept = [[Subjects._make((None, None, None))] * hands for _ in tasks]
+    kept = [[Subjects._make([None] * len(Subjects._fields))] * hands for _ in tasks]
     while active := [i for i, task in enumerate(tasks) if climbs[i].unfinished(task.max_evaluations)]:
         found = run([_hand(tasks[i], climbs[i], kept[i], first) for i in active for first in range(hands)])
         for place, index in enumerate(active):
@@ -44,6 +44,8 @@ def _hand(task: Any, climb: Progress, kept: list[Subjects], first: int) -> Task:
 
 
 def _gathered(hands: list[Subjects]) -> Subjects:
-    loglik = np.stack([hand.loglik for hand in hands], axis=1)
-    products = sum(hand.score_products for hand in hands)
-    return Subjects._make((products, loglik.reshape(-1, loglik.shape[-1]), None))
+    def in_order(blocks: Sequence[np.ndarray]) -> np.ndarray:
+        return np.stack(blocks, axis=1).reshape(len(blocks) * len(blocks[0]), *blocks[0].shape[1:])
+
+    loglik, _, highest, scores, products = zip(*hands, strict=True)
+    return Subjects._make((in_order(loglik), None, in_order(highest), in_order(scores), sum(products)))

@@ -1,13 +1,15 @@
 """Any grouping factors, all integrated by Laplace's approximation."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import numpy as np
 
 from zinflate import device
-from zinflate.engines.regression.climbs import Climb, Peak
+from zinflate.engines.regression.climbs import Climb, Peak, SubjectScores
 from zinflate.engines.regression.likelihoods import packing
 from zinflate.engines.regression.likelihoods.base import Likelihood
 from zinflate.engines.regression.likelihoods.clans import Clans, local_indices, too_large
@@ -56,9 +58,17 @@ class Laplace(Likelihood):
         for (_, climb), found in zip(
             climbs, device.run_all(laplace.climb, (self.structure,), self.rows, tasks, 1, one_core=True), strict=True
         ):
-            by_subject = found.memory.score_products, found.memory.subject_loglik[: self.subject_count]
-            peaks.append(self.peak(0, climb, found, *(() if self.structure.coarse_size else by_subject)))
+            values = None if self.structure.coarse_size else found.memory.subject_loglik[: self.subject_count]
+            peaks.append(
+                self.peak(0, climb, found, None, values, functools.partial(self._subject_scores, found.memory))
+            )
         return peaks
+
+    def _subject_scores(self, latent: Any) -> SubjectScores:
+        where, count, places = self.positions[0], self.subject_count, self.clans.places
+        modes = [latent.modes.fine[:, :count], *(latent.modes.coarse[own] for own in places)]
+        responses = [latent.responses[where].T[own] for own in places]
+        return SubjectScores(latent.subject_scores[where, :count].T, modes, responses)
 
     def posterior(self, position: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
         """Each factor's modes (effects, groups), and the finest one's spread, all as standard scores."""

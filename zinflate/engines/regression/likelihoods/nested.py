@@ -1,13 +1,15 @@
 """Several grouping factors, with quadrature over the finest."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import numpy as np
 
 from zinflate import device
-from zinflate.engines.regression.climbs import FINE, Climb, Peak, Pull
+from zinflate.engines.regression.climbs import FINE, Climb, Peak, Pull, SubjectScores
 from zinflate.engines.regression.likelihoods import packing
 from zinflate.engines.regression.likelihoods.blocks import Quadrature, Weigher
 from zinflate.engines.regression.likelihoods.clans import Clans, local_indices
@@ -74,6 +76,7 @@ class Nested(Quadrature):
             first = layout.coefficients[part].start + len(scaling.coefficients[part])
             places[: self.block_count, first : first + met.shape[1]] = layout.size + met
         self.data = jax.device_put(coarse.Nested._make((tables, places, _coarse_roots(scaling, seating.clans))))
+        self._places = places[: self.block_count]
         self._scores = np.zeros(seating.clans.size)
         self._known_bend = np.zeros((self.size, self.size))
         # A probe for each effect of a clan takes two evaluations, and a difference for each parameter one.
@@ -99,12 +102,24 @@ class Nested(Quadrature):
         self._scores = max(ends, key=lambda end: np.nan_to_num(end.expansion.value, nan=-np.inf)).memory.scores
         peaks = []
         for (_, climb), end in zip(climbs, ends, strict=True):
-            peak, slope = self.peak(0, climb, end), end.memory.slope[self.positions[0]]
+            peak = self.peak(0, climb, end, subject_scores=functools.partial(self._subject_scores, end.memory))
+            slope = end.memory.slope[self.positions[0]]
             # No rule changes the tilt, so the check of a finer one borrows it.
             slope_there = self._tilts[peak.position.tobytes()] if not climb.tolerance else slope
             self._tilts[peak.position.tobytes()] = slope_there
             peaks.append(dataclasses.replace(peak, gradient=peak.gradient + slope - slope_there))
         return peaks
+
+    def _subject_scores(self, end: Any) -> SubjectScores:
+        where, arrangement, subjects = self.positions[0], self.arrangements[0], end.summit.subjects
+        # How the parameters that a block reads, its coarse effects among them, move with the position.
+        jacobian = np.vstack([np.eye(self.layout.size, self.size), end.effect_responses])[:, where]
+        scores = jacobian[self._places].mT @ subjects.scores[: self.block_count]
+        own = scores, subjects.highest_mode[: self.block_count]
+        scores, modes = (arrangement.by_subject(values.swapaxes(0, 1)) for values in own)
+        places = self._clans.places
+        responses = [end.responses[:, where][group] for group in places]
+        return SubjectScores(scores.T, [modes, *(end.scores[group] for group in places)], responses)
 
     def _end(self, static: tuple[Layout, Capacity], climb: Climb, probing: bool = False) -> Maximum:
         def run(task: Task, scores: np.ndarray, surveyed: bool) -> Maximum:
