@@ -11,7 +11,6 @@ from scipy import stats
 import zinflate as zi
 from zinflate.engines.hmm import bayes as samplers
 from zinflate.engines.hmm.integration import Anchors
-from zinflate.engines.hmm.parameters import prior_of
 from zinflate.sampling import chains
 from zinflate_kernels.hmm.objective import Problem
 from zinflate_kernels.hmm.parameters import log_vague
@@ -195,7 +194,7 @@ def test_jumps_under_the_papers_prior_follow_the_effects_posterior(bayes, x64):
     model, values = layout.model, bayes.estimate.point[: layout.model.size]
     subject = int(bayes.data.groupby("subject")["count"].std().argmax())
     one = jax.tree.map(lambda array: array[..., [subject]], bayes.subjects.series.panel)
-    problem = Problem(jax.tree.map(lambda x: np.repeat(x, 400, -1), one), None, prior_of(layout), None, None, None)
+    problem = Problem(jax.tree.map(lambda x: np.repeat(x, 400, -1), one), None, None, None, None, None)
 
     def jump(scores, key):
         return UnpooledStep(model, 0)._jump(key, values, problem, scores), None

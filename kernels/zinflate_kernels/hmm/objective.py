@@ -85,7 +85,11 @@ def climb(model: Model, problem: Problem, start: Array, free: Array, tolerance: 
         chain_rule = slopes[:, None] * problem.basis
         gradient = scores.sum(0) @ chain_rule + prior_slope @ problem.basis
         precision = problem.prior.strength * (problem.prior.precision + problem.prior.rate)
-        information = chain_rule.T @ ((1 - few) * scores.T @ scores + jnp.diag(precision)) @ chain_rule
+        deviations = problem.prior.combination @ chain_rule
+        information = (1 - few) * chain_rule.T @ (
+            scores.T @ scores
+        ) @ chain_rule
+        information += precision * deviations.T @ deviations
         information += (1e-3 + 0.1 * problem.prior.strength + few * typical) * jnp.eye(len(position))
         steps = jnp.concatenate([past.steps[1:], (position - past.position)[None]])
         changes = jnp.concatenate([past.changes[1:], jnp.where(free, past.gradient - gradient, 0.0)[None]])

@@ -52,11 +52,13 @@ class Group(NamedTuple):
 
 
 class Prior(NamedTuple):
-    """Centred normal precisions (P,) and Laplace rates (P,), 0 where a parameter has none.
+    """Normal precisions (P,) and Laplace rates (P,), or 0, of the deviations `combination @ parameters - centre`.
 
     `strength` is 0 for maximum likelihood and 1 otherwise. `rounding` smooths the Laplace prior's corner.
     """
 
+    combination: AnyArray
+    centre: AnyArray
     precision: AnyArray
     rate: AnyArray
     strength: AnyArray
@@ -115,9 +117,8 @@ class Model(ABC):
 
     def log_prior(self, free: Array, prior: Prior) -> Array:
         """The prior's log density of the free coordinates (P,), up to a constant."""
-        values = self.constrain(free)
-        size = jnp.sqrt(values * values + prior.rounding**2)
-        density = -(prior.precision * values * values / 2 + prior.rate * size).sum()
+        squares = (prior.combination @ self.constrain(free) - prior.centre) ** 2
+        density = -(prior.precision * squares / 2 + prior.rate * jnp.sqrt(squares + prior.rounding**2)).sum()
         for name, place in self.places.items():
             link, x = self.groups[name].link, free[place]
             if name == "initial":

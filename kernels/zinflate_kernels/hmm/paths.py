@@ -11,6 +11,7 @@ from jax.nn import logsumexp
 from zinflate_kernels.hmm.chain import Chain, beliefs, normalised, sample_path, total, viterbi
 from zinflate_kernels.hmm.markov import HiddenMarkov
 from zinflate_kernels.hmm.panel import AnyArray, Panel
+from zinflate_kernels.special import log
 
 
 class Scenario(NamedTuple):
@@ -30,7 +31,7 @@ class _Setting(NamedTuple):
 
 def _set(model: HiddenMarkov, scenario: Scenario, panel: Panel) -> _Setting:
     parts, panel = model.split(scenario.values[:, None]), panel.at(scenario.candidate)
-    levels = model.levels(parts, scenario.scores[:, None])
+    levels = model.levels(parts, scenario.scores.reshape(2, -1, panel.subjects))
     predictors = model.predictors(parts, panel, levels)
     emission = model.emissions(parts, panel, predictors)
     return _Setting(parts, panel, levels, predictors, emission, model.chain(parts, panel, emission))
@@ -85,6 +86,11 @@ class Expectation(NamedTuple):
 
 @partial(jax.jit, static_argnums=0)
 def expect(model: HiddenMarkov, scenario: Scenario, panel: Panel) -> Expectation:
+    return Expectation(*(x[..., 0, :] for x in one_step(model, scenario, panel)[0]))
+
+
+def one_step(model: HiddenMarkov, scenario: Scenario, panel: Panel) -> tuple[Expectation, Array]:
+    """At Q scores (2, Q, N) a subject, the expectations and each time's log density (T, Q, N) given the earlier."""
     setting, law = _set(model, scenario, panel), model.distribution
     found, trials = beliefs(setting.chain), panel.trials[:, None, None]
     ahead, filtered = found.predicted, found.filtered
@@ -97,7 +103,9 @@ def expect(model: HiddenMarkov, scenario: Scenario, panel: Panel) -> Expectation
     mean = total(ahead * moments.mean, 1)
     variance = total(ahead * (moments.variance + (moments.mean - mean[:, None]) ** 2), 1)
     p_zero = total(ahead * jnp.exp(law.logpmf(jnp.zeros(()), trials, setting.predictors)), 1)
-    return Expectation(*(x[..., 0, :] for x in (mean, variance, p_zero, found.smoothed, filtered)))
+    peak = setting.emission.max(1)
+    logliks = peak + log(total(ahead * jnp.exp(setting.emission - peak[:, None]), 1))
+    return Expectation(mean, variance, p_zero, found.smoothed, filtered), logliks
 
 
 class Replicate(NamedTuple):

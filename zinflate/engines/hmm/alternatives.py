@@ -38,11 +38,11 @@ def competitors(fit: "HmmFit") -> list["HmmFit"]:
     return [variant(fit, **changes) for changes in choices]
 
 
-def sensitivity(fit: "HmmFit", prior_scale: float) -> pd.DataFrame:
+def sensitivity(fit: "HmmFit", prior_scale: float | None) -> pd.DataFrame:
     given, other = fit.specification, 3 - fit.specification.order
     fits = {"fit": fit}
-    if given.method == "bayes":
-        fits["wider priors"] = fit.refit(prior_scale=given.prior_scale * prior_scale)
+    if given.method == "bayes" or prior_scale is not None:
+        fits["wider priors"] = fit.refit(prior_scale=given.prior_scale * (2 if prior_scale is None else prior_scale))
     fits[f"order {other}"] = fit.refit(order=other)
     table, state = (
         pd.DataFrame({name: each.parameters.estimate for name, each in fits.items()}),

@@ -8,6 +8,7 @@ from zinflate.data.files import Source, read
 from zinflate.engines.hmm import fitting
 from zinflate.engines.hmm.cells import outcome_columns, subjects_counted, used_columns
 from zinflate.engines.hmm.result import HmmFit
+from zinflate.engines.hmm.settings import settled
 from zinflate.engines.hmm.specification import Specification
 from zinflate.errors import InputError
 from zinflate.progress import progress
@@ -86,6 +87,7 @@ def hmm(
         states, order, True if subject_effects is None else subject_effects, emission_lag, amount, amount_family,
         model, log_lags, step, method, prior, prior_scale, lasso, seed, chains, draws, device, errors, cluster,
     )  # fmt: skip
+    specification = settled(specification)
     if checkpoint is not None and (method != "bayes" or parameters is not None):
         raise InputError('A checkpoint needs method="bayes", and no stated parameters.')
     frame = read(data)

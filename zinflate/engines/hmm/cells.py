@@ -1,6 +1,6 @@
 """The data's columns on the timeline, where an absent time is a cell like any other."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -24,6 +24,45 @@ def made_columns(specification: Specification) -> set[str]:
     return {PREVIOUS, *change, *(LAGS if specification.model == "lagged" else ())}
 
 
+def _named_columns(specification: Specification) -> set[str]:
+    """The columns that the user's own formulas name."""
+    return {name for formula in specification.formulas.values() for name in columns_of(formula.fixed)}
+
+
+def _rival_columns(frame: pd.DataFrame, specification: Specification) -> list[str]:
+    """The data's columns whose names the model gives to terms of its own."""
+    terms = {name for text in specification.terms.values() for name in columns_of(text)} - {PREVIOUS}
+    used = made_columns(specification) & (terms | _named_columns(specification))
+    return sorted(used.intersection(map(columns.plain, frame.columns)))
+
+
+def replaced_columns(
+    cells: "Cells", candidates: Sequence[float], allowed: Collection[str] | None = None
+) -> tuple[str, ...]:
+    """The data's columns that differ from the model's own of the same name.
+
+    One that a formula names could mean either, and is refused. So is any that is not `allowed`, if that is given.
+    """
+    found, specification = [], cells.specification
+    for name in _rival_columns(cells.frame, specification):
+        theirs = pd.to_numeric(columns.find(cells.frame, name), errors="coerce").to_numpy(float, na_value=np.nan)
+        if name != PREVIOUS and (name in LAGS or len(candidates) == 1) and not np.isnan(theirs).all():
+            ours = cells.under(candidates[0] if candidates else None).get(name)[cells.timeline.row_cell]
+            if not (differs := np.abs(theirs - ours) > 1e-6).any():
+                continue
+            where = f" in row {columns.first_row(differs)}"
+        else:
+            where = ""
+        if name in _named_columns(specification) or (allowed is not None and name not in allowed):
+            source = "the previous state" if name == PREVIOUS else "earlier counts" if name in LAGS else "change_point"
+            raise InputError(
+                f"The model makes its own '{name}' from {source}, and the data's column '{name}' differs from "
+                f"it{where}. Rename your column to use it as a covariate, or drop it."
+            )
+        found.append(name)
+    return tuple(found)
+
+
 def readers_of(specification: Specification, part: str) -> dict[str, Reader]:
     """The data columns that a part needs; the mean's include the offset's and the trials."""
     readers = columns_of(specification.terms[part])
@@ -41,13 +80,16 @@ def used_columns(frame: pd.DataFrame, specification: Specification, outcome: boo
     """A copy of the columns that the model reads. Without `outcome`, the count and the amount are empty."""
     names = [specification.subject, specification.time]
     names += [name for part in specification.terms for name in readers_of(specification, part)]
+    names += _rival_columns(frame, specification)
     # Only estimating needs the clusters.
     if specification.cluster is not None and (outcome or specification.cluster in frame):
         names.append(specification.cluster)
     found = {name: columns.find(frame, name).array for name in names}
     for name in outcome_columns(specification):
         found.setdefault(name, columns.find(frame, name).array if outcome else np.nan)
-    return pd.DataFrame(found, frame.index, copy=True)
+    # pandas refuses to group by a name that is both a column's and the index's.
+    index = frame.index.set_names([None if name in found else name for name in frame.index.names])
+    return pd.DataFrame(found, index, copy=True)
 
 
 def subjects_counted(frame: pd.DataFrame, specification: Specification) -> int:

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from zinflate.data import columns
-from zinflate.engines.hmm.cells import Cells, readers_of
-from zinflate.engines.hmm.specification import LAGS, PREVIOUS, Specification
+from zinflate.engines.hmm.cells import Cells, readers_of, replaced_columns
+from zinflate.engines.hmm.specification import CHANGE_SHAPES, LAGS, PREVIOUS, Specification
 from zinflate.engines.hmm.timeline import Timeline, change_candidates, read_timeline
 from zinflate.errors import InputError
 from zinflate.formula.design import INTERCEPT, Design, columns_of
@@ -34,6 +34,7 @@ class Part:
 
     Column j is the design's column `kept[j]`, times `origins[h, j]` after the history of states h.
     `transform` turns coefficients of uncorrelated, standardised columns into those of these.
+    `standardising` turns those of these into the ones that the default priors are for; old files have none.
     """
 
     design: Design
@@ -42,12 +43,16 @@ class Part:
     origins: np.ndarray
     transform: np.ndarray
     aliased: tuple[str, ...]
+    standardising: np.ndarray | None = None
 
 
 @stored("hmm.layout")
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """What a fit learnt about the data's form. `points` and `band` are those of an `Autoregression`."""
+    """What a fit learnt about the data's form. `points` and `band` are those of an `Autoregression`.
+
+    `replaced` names the data's columns that gave way to the model's own; old files do not say.
+    """
 
     specification: Specification
     step: float
@@ -55,6 +60,7 @@ class Layout:
     parts: dict[str, Part]
     points: int = 24
     band: int | None = None
+    replaced: tuple[str, ...] | None = None
 
     @property
     def model(self) -> Model:
@@ -100,7 +106,8 @@ class Series:
         return self.usable & ~np.isnan(self.cells.count)
 
 
-def learn(frame: pd.DataFrame, specification: Specification) -> Series:
+def learn(frame: pd.DataFrame, specification: Specification, stated: bool = False) -> Series:
+    """With `stated` parameters, a transition term is kept though no count could inform it."""
     timeline = read_timeline(frame, specification, specification.step)
     cells, candidates = Cells(frame, specification, timeline), change_candidates(timeline, specification)
     usable = _usable(cells)[2]
@@ -109,16 +116,25 @@ def learn(frame: pd.DataFrame, specification: Specification) -> Series:
     needed, informative = _needed(cells, usable), observed if observed.any() else usable
     if not informative.any():
         raise InputError("No row has a count and all that the model needs beside it.")
+    # A move after a subject's last count says nothing about the transitions.
+    last = np.maximum.reduceat(np.where(informative, timeline.position, 0), timeline.starts)[timeline.subject]
+    moves = stated | (timeline.position + specification.emission_lag <= last)
     rows = cells.under(candidates[len(candidates) // 2] if candidates else None)
-    parts = {part: _learn_part(part, cells, rows, needed[part], informative) for part in specification.terms}
-    layout = Layout(specification, timeline.step, candidates, parts)
+    parts = {
+        part: _learn_part(part, cells, rows, needed[part], moves if part == "transition" else informative)
+        for part in specification.terms
+    }
+    layout = Layout(specification, timeline.step, candidates, parts, replaced=replaced_columns(cells, candidates))
     if layout.model.size > MAX_PARAMETERS:
         raise InputError(f"The model has {layout.model.size:,} parameters, past the limit of {MAX_PARAMETERS}.")
     return lay_out(layout, cells)
 
 
 def read_cells(frame: pd.DataFrame, layout: Layout) -> Cells:
-    return Cells(frame, layout.specification, read_timeline(frame, layout.specification, layout.step))
+    cells = Cells(frame, layout.specification, read_timeline(frame, layout.specification, layout.step))
+    if layout.replaced is not None:
+        replaced_columns(cells, layout.candidates, layout.replaced)
+    return cells
 
 
 def lay_out(layout: Layout, cells: Cells) -> Series:
@@ -191,8 +207,8 @@ def _matrices(design: Design, rows: Rows, states: int) -> np.ndarray:
 def _learn_part(part: str, cells: Cells, rows: Rows, needed: np.ndarray, counted: np.ndarray) -> Part:
     specification, rows = cells.specification, rows.where(needed)
     states = specification.states if part == "transition" else 0
-    if len(rows) < states:
-        raise InputError(f"The data hold {len(rows)} transitions, too few for {states} states.")
+    if (moves := counted[needed].sum()) < states:
+        raise InputError(f"The data hold {moves} transitions, too few for {states} states.")
     sample = _with_previous(rows, states, np.arange(len(rows)) % states) if states else rows
     design = Design.learn(specification.terms[part], sample)[0]
     if design.names[:1] != (INTERCEPT,):
@@ -217,17 +233,37 @@ def _learn_part(part: str, cells: Cells, rows: Rows, needed: np.ndarray, counted
         ],
         kind="stable",
     )
-    base = base if states else base[:, counted[needed]]
+    base = base[:, counted[needed]]
     whitening = whiten(np.hstack([origin[order, None] * base[source[order]] for origin in origins]))
     kept, left_out = order[~whitening.aliased], order[whitening.aliased]
+    kept_names = tuple(names[index] for index in kept)
     return Part(
         design,
         source[kept],
-        tuple(names[index] for index in kept),
+        kept_names,
         origins[:, kept],
         whitening.transform[~whitening.aliased],
         tuple(names[index] for index in left_out),
+        _standardising(specification, kept_names, base[source[kept]], origins[:, kept]),
     )
+
+
+def _standardising(
+    specification: Specification, names: tuple[str, ...], values: np.ndarray, origins: np.ndarray
+) -> np.ndarray:
+    """To coefficients of a step between a column's two values, or of one SD, and intercepts at the columns' means."""
+    matrix, intercepts = np.eye(len(names)), [name == INTERCEPT or is_persistence(name) for name in names]
+    # The terms of a change point are in steps of time, whatever the data's units.
+    made = CHANGE_SHAPES["quadratic"] if specification.change_point is not None else []
+    for index, (name, column) in enumerate(zip(names, values, strict=True)):
+        if intercepts[index] or all(is_persistence(factor) or factor in made for factor in name.split(":")):
+            continue
+        ends = column.min(), column.max()
+        two = ((column == ends[0]) | (column == ends[1])).all()
+        centre, unit = (min(ends, key=abs), ends[1] - ends[0]) if two else (column.mean(), column.std())
+        matrix[index, index] = unit or abs(centre)
+        matrix[intercepts, index] = centre * np.linalg.lstsq(origins[:, intercepts], origins[:, index])[0]
+    return matrix
 
 
 def is_persistence(name: str) -> bool:

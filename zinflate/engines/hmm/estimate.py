@@ -17,6 +17,7 @@ from zinflate_kernels.hmm.marginal import Rule
 NORMAL_DRAWS = 400
 # Less curvature than this, in the standard basis, leaves a direction without an estimate.
 _FLAT = 0.01
+_FLAT_STEP = 0.1
 _LEAST_SPREAD = 0.005
 _BOUNDARIES = {
     "p_init": "boundary_initial",
@@ -39,6 +40,7 @@ class Estimate:
             maximum's normal approximation.
         change: The probability of each candidate change point.
         boundaries: For each flag, the parameters that raised it.
+        flat: The point after a short step along each direction that the data do not determine, (F, P).
     """
 
     point: np.ndarray
@@ -50,6 +52,7 @@ class Estimate:
     loglik: float | None = None
     posterior: Posterior | None = None
     boundaries: dict[str, list[str]] = field(default_factory=dict)
+    flat: np.ndarray | None = None
 
     @property
     def centre(self) -> Anchors:
@@ -59,6 +62,35 @@ class Estimate:
     def anchors(self) -> Anchors:
         """The parameters that statements about subjects average over."""
         return Anchors(self.values, self.candidates) if self.posterior else self.centre
+
+    @property
+    def uncertain(self) -> Anchors:
+        """The draws that intervals come from."""
+        return Anchors(self.values, self.candidates)
+
+    @property
+    def pure_posterior(self) -> bool:
+        """Whether the same draws give estimates and intervals."""
+        return self.posterior is not None
+
+    @property
+    def along_flat(self) -> Anchors:
+        """The point, then `flat`. Old files lack that, so there each flagged parameter takes a step."""
+        flat = self.flat
+        if flat is None:
+            flagged = self.table.parameter.isin([name for names in self.boundaries.values() for name in names])
+            flat = self.point + _FLAT_STEP * np.eye(len(self.point))[flagged & ~self.table.parameter.str.match("sd_")]
+        return Anchors(np.vstack([self.point, flat]), np.full(len(flat) + 1, self.change.argmax()))
+
+
+def blank_where_undetermined(found: dict[str, np.ndarray], linked: np.ndarray) -> dict[str, np.ndarray]:
+    """`found` without the intervals of quantities whose logs or logits, `linked`, move `along_flat`.
+
+    The draws hold those directions fixed, so such an interval would be far too narrow.
+    """
+    with np.errstate(invalid="ignore"):
+        fixed = (np.abs(linked - linked[0]) < _FLAT_STEP / 20).all(0).ravel()
+    return found | {end: np.where(fixed, found[end], np.nan) for end in ("lower", "upper")}
 
 
 def change_probabilities(integrator: Integrator, values: np.ndarray, rule: Rule, log_weights: np.ndarray) -> np.ndarray:
@@ -89,8 +121,10 @@ def maximum_likelihood(search: Search, peak: Peak) -> Estimate:
         np.zeros((1, count)),
         1e-6 * np.eye(count),
         random.standard_normal((NORMAL_DRAWS, firm.sum())) @ root.T,
+        _FLAT_STEP * axes[:, ~firm].T,
     ]
-    (point,), moved, values = np.split(search.locate(problem, peak.position + np.vstack(steps))[0], [1, 1 + count])
+    located = search.locate(problem, peak.position + np.vstack(steps))[0]
+    (point,), moved, values, flat = np.split(located, np.cumsum(list(map(len, steps[:-1]))))
     shown = reported(layout, point)
     se = np.linalg.norm((reported(layout, moved) - shown).T / 1e-6 @ root, axis=1)
     rows = problem.basis / np.linalg.norm(problem.basis, axis=1, keepdims=True)
@@ -103,7 +137,7 @@ def maximum_likelihood(search: Search, peak: Peak) -> Estimate:
     change = change_probabilities(search.integrator, point[None], problem.rule, problem.log_weights)[0]
     candidates = draw_candidates(np.tile(change, (NORMAL_DRAWS, 1)), random)
     boundaries = _boundaries(table[unbounded], _zero_part_vanishes(search, point))
-    return Estimate(point, values, candidates, change, table, reason, peak.value, None, boundaries)
+    return Estimate(point, values, candidates, change, table, reason, peak.value, None, boundaries, flat)
 
 
 def _wald_table(names: list[str], estimate: np.ndarray, se: np.ndarray, spread: np.ndarray) -> pd.DataFrame:

@@ -40,7 +40,7 @@ def fit_parts(
 ) -> tuple[Layout, Estimate, Overview]:
     """With `parameters`, nothing is estimated."""
     with device.using(specification.device):
-        series, rule = learn(frame, specification), None
+        series, rule = learn(frame, specification, parameters is not None), None
         if parameters is None:
             _check_estimable(series)
             with device.sharing():
@@ -107,6 +107,16 @@ def _check_estimable(series: Series) -> None:
         raise InputError(f"Every count in '{name}' is {value}, so there is nothing to model.")
     if specification.method == "ml" and len(counts) <= size:
         raise InputError(f"The model has {size} parameters and the data only {len(counts)} counts.")
+    law, trials = specification.distribution, np.broadcast_to(series.panel.trials, series.panel.counts.shape)
+    parts = [part for part in law.parts if part != "ceiling"]
+    if law.bounded and (most := trials[series.panel.observed].max()) < len(parts):
+        raise InputError(
+            f"With at most {most:.0f} trial(s) a row, the {' and '.join(parts)} parts cannot be told apart. "
+            'Use family="binomial" with zero="none".'
+        )
+    lags = 0 if specification.model == "lagged" else specification.order
+    if series.timeline.position[series.observed].max() < lags:
+        raise InputError(f"order={lags} needs a subject whose counts span {lags + 1} times.")
     if series.layout.model.subject_effects and series.panel.observed.any(0).sum() == 1:
         raise InputError("One series cannot show how subjects differ. Set subject_effects to False.")
     if specification.amount is not None and not (series.panel.has_amount & series.panel.observed).any():

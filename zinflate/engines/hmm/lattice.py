@@ -16,7 +16,8 @@ _BITS = 21
 _MIDDLE = 1 << (_BITS - 1)
 _STRIDES = np.array([1 << _BITS, 1])
 _SHRINKS = np.array([1.0, 0.85, 0.7, 0.55, 0.42, 0.3])
-_SPREAD_EVENLY = (0.7548776662, 0.5698402910)
+# Multiples of this pair, modulo 1, fill the unit square evenly.
+SPREAD_EVENLY = (0.7548776662, 0.5698402910)
 _MAX_ROUNDS = 60
 _MAX_NODES = 200_000
 
@@ -78,7 +79,7 @@ def refine(integrand: Integrand, subject: np.ndarray, seeds: np.ndarray, spacing
     """Grow lattices from around `seeds` (2, M) until each integral's relative error is below `tolerance`."""
     spacings = np.full((2, subject.max() + 1), spacing)
     # Each subject's lattice has its own origin, so that their errors differ in sign and cancel.
-    origin = spacing * (np.outer(_SPREAD_EVENLY, np.arange(spacings.shape[1])) % 1 - 0.5)
+    origin = spacing * (np.outer(SPREAD_EVENLY, np.arange(spacings.shape[1])) % 1 - 0.5)
     keys, finished = _with_neighbours(_encode(subject, np.round((seeds - origin[:, subject]) / spacing))), []
     for number in range(1, _MAX_ROUNDS + 1):
         subject, index = _decode(keys)

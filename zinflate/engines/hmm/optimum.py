@@ -9,7 +9,8 @@ import numpy as np
 from zinflate.device import compiled, side_by_side
 from zinflate.engines.hmm.design import Series
 from zinflate.engines.hmm.integration import ROUGH, Anchors, Integrator, Placement
-from zinflate.engines.hmm.parameters import prior_of, standard_basis
+from zinflate.engines.hmm.parameters import by_parameter
+from zinflate.engines.hmm.priors import prior_of
 from zinflate.engines.hmm.starts import starting_points, with_wide_effects
 from zinflate_kernels.hmm.objective import Problem, climb, locate
 from zinflate_kernels.newton import Status
@@ -90,8 +91,10 @@ class Search:
     def run(self) -> Peak:
         """The best peak from several starts."""
         model, layout, count = self.integrator.model, self.series.layout, self.series.panel.candidates
-        basis, rule = standard_basis(layout), jax.device_put(self.integrator.without_effects())
-        problem = Problem(self.integrator.panel, rule, prior_of(layout), np.zeros(model.size), basis, np.zeros(count))
+        # The standard basis holds the coefficients of standardised, uncorrelated columns.
+        basis, rule = by_parameter(layout, "transform"), jax.device_put(self.integrator.without_effects())
+        prior = prior_of(self.series)
+        problem = Problem(self.integrator.panel, rule, prior, np.zeros(model.size), basis, np.zeros(count))
         problem = self._only(problem, count // 2)
         positions, plausible = self._explore(problem), np.arange(count)
         peaks = [Peak(position, -np.inf, problem, Placement(rule), count // 2) for position in positions]

@@ -7,6 +7,8 @@ import pandas as pd
 from scipy.special import expit
 
 from zinflate import device
+from zinflate.engines.hmm.estimate import blank_where_undetermined
+from zinflate.engines.hmm.integration import Anchors
 from zinflate.engines.hmm.subjects import Subjects, draw_scenarios
 from zinflate.sampling.posterior import summarised
 from zinflate.storage import stored
@@ -64,12 +66,15 @@ def _state_means(subjects: Subjects, rule: Rule) -> pd.DataFrame:
         location = levels + average(panel.offset)
         return average(panel.trials) * expit(location) if model.distribution.bounded else np.exp(location)
 
-    parts = model.split(np.vstack([estimate.point, estimate.values]).T)
-    if "low" in parts:
-        levels = np.cumsum(np.vstack([parts["low"] + covariates @ parts["mean"], np.exp(parts["log_gap"])]), 0).T
-        counts = mean_count(levels)
-        found = summarised(counts[1:]) | ({} if estimate.posterior else {"estimate": counts[0]})
+    def levels(anchors: Anchors) -> np.ndarray:
+        parts = model.split(anchors.values.T)
+        return np.cumsum(np.vstack([parts["low"] + covariates @ parts["mean"], np.exp(parts["log_gap"])]), 0).T
+
+    if "low" in model.groups:
+        found = summarised(mean_count(levels(estimate.uncertain)))
+        found["estimate"] = mean_count(levels(estimate.anchors)).mean(0)
+        found = blank_where_undetermined(found, levels(estimate.along_flat))
     else:
-        found = summarised(mean_count(np.median(subjects.levels, 2) + covariates @ parts["mean"][:, 0]))
+        found = summarised(mean_count(np.median(subjects.levels, 2) + covariates @ model.split(estimate.point)["mean"]))
     share = average(smoothed.swapaxes(0, 1))
     return pd.DataFrame({"state": np.arange(len(share)), "share": share, **found})

@@ -1,4 +1,4 @@
-"""The parameters as users name them, their priors, and the coordinates in which they are fitted."""
+"""The parameters as users name them, and the coordinates in which they are fitted."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -11,26 +11,6 @@ from zinflate.engines.hmm.specification import PREVIOUS, is_number
 from zinflate.errors import InputError, suggestion
 from zinflate.sampling import Posterior
 from zinflate.sampling.diagnostics import Labels
-from zinflate_kernels.hmm.parameters import Prior
-
-# Standard deviations of the normal priors, as (default, paper). A spread's is half-normal.
-_SCALES = {
-    "trans_intercept": (5.0, 10.0),
-    "persistence": (5.0, 10.0),
-    "persistence2": (5.0, 10.0),
-    "trans_coef": (2.5, 10.0),
-    "zero_intercept": (5.0, 10.0),
-    "mean_coef": (2.5, 10.0),
-    "log_dispersion": (2.5, 2.5),
-    "mu_low": (1.5, np.inf),
-    "mu_log_gap": (0.5, np.inf),
-    "sd_low": (0.5, 0.5),
-    "sd_log_gap": (0.5, 0.5),
-    "log_amount": (10.0, 10.0),
-    "log_amount_spread": (1.5, 1.5),
-    "mean_intercept": (10.0, 10.0),
-    "sd_error": (1.0, 1.0),
-}
 
 
 def _named(quantity: str, *indices: object) -> str:
@@ -115,27 +95,17 @@ def stated(layout: Layout, given: Mapping[str, float]) -> np.ndarray:
     return values
 
 
-def prior_of(layout: Layout) -> Prior:
-    given, quantities = layout.specification, [quantity_of(name) for name in names_of(layout)]
-    scales = {quantity: pair[given.prior == "paper"] for quantity, pair in _SCALES.items()}
-    if given.model != "hmm":
-        scales["mean_coef"] = 10.0
-    sd = given.prior_scale * np.array([scales.get(quantity, np.inf) for quantity in quantities])
-    rate = given.lasso * (np.array(quantities) == "zero_coef")
-    # The search for a mode rounds the lasso's corner; sampling sets the rounding to nearly 0.
-    return Prior(sd**-2.0, rate, np.array(float(given.method == "bayes")), np.array(0.5 / given.lasso))
-
-
-def standard_basis(layout: Layout) -> np.ndarray:
-    """From coefficients of standardised, uncorrelated columns to the free coordinates."""
+def by_parameter(layout: Layout, matrix: str) -> np.ndarray:
+    """(P, P): each part's `transform` or `standardising` matrix in its place, and the identity elsewhere."""
     model = layout.model
-    basis, places = np.eye(model.size), model.places
+    whole, places = np.eye(model.size), model.places
     for part, intercept in (("mean", "low"), ("zero", "zero_intercept")):
         if part in places:
-            transform = layout.parts[part].transform
-            basis[places[part], places[part]] = transform[1:, 1:]
+            own = getattr(layout.parts[part], matrix)
+            whole[places[part], places[part]] = own[1:, 1:]
             if intercept in places and model.groups[intercept].link == "identity":
-                basis[places[intercept], places[part]] = transform[0, 1:]
+                whole[places[intercept], places[part]] = own[0, 1:]
     if place := places.get("transition"):
-        basis[place, place] = np.kron(np.eye(layout.specification.states - 1), layout.parts["transition"].transform)
-    return basis
+        own = getattr(layout.parts["transition"], matrix)
+        whole[place, place] = np.kron(np.eye(layout.specification.states - 1), own)
+    return whole

@@ -16,9 +16,12 @@ from zinflate.engines.hmm import alternatives, checks, criteria, fitting, plots,
 from zinflate.engines.hmm.cells import used_columns
 from zinflate.engines.hmm.design import Layout, lay_out, lay_out_ahead, read_cells
 from zinflate.engines.hmm.estimate import Estimate
+from zinflate.engines.hmm.flags import flags_of
 from zinflate.engines.hmm.overview import Overview
 from zinflate.engines.hmm.parameters import named_draws
+from zinflate.engines.hmm.prediction import prediction_table
 from zinflate.engines.hmm.ranking import Ranking, rank
+from zinflate.engines.hmm.settings import settled
 from zinflate.engines.hmm.specification import MODELS, Specification, check_seed
 from zinflate.engines.hmm.subjects import Subjects
 from zinflate.engines.hmm.timeline import whole_if_possible
@@ -73,7 +76,7 @@ class HmmFit(Fit):
     @property
     def flags(self) -> dict[str, str]:
         """Each flag that applies, with what it means."""
-        return summary.flags_of(self)
+        return flags_of(self)
 
     @property
     def parameters(self) -> pd.DataFrame:
@@ -138,7 +141,7 @@ class HmmFit(Fit):
 
     @_on_device
     def check(self, seed: int = 0) -> checks.PredictiveCheck:
-        """The predictive p-value and ERMSPE, from replicates along sampled paths."""
+        """Tests of overdispersion and serial correlation, and the ERMSPE, from replicates along sampled paths."""
         return checks.predictive_check(self._hidden().subjects, check_seed(seed))
 
     @_on_device
@@ -168,15 +171,12 @@ class HmmFit(Fit):
 
     @_on_device
     def predict(self, data: Source | None = None, kind: str = "mean") -> pd.DataFrame:
-        """For each row, in order, the `mean` or `p_zero` of its count given the subject's earlier counts.
-
-        A subject's effects follow from all its counts in `data`, so leave those to be forecast empty.
-        """
+        """For each row, in order, the `mean` or `p_zero` of its count given the subject's earlier counts."""
         check_choice("kind", kind, ("mean", "p_zero"))
         if data is None:
-            return self._hidden().subjects.prediction_table(kind)
+            return prediction_table(self._hidden().subjects, kind)
         series = lay_out(self.layout, read_cells(read(data), self._hidden().layout))
-        return Subjects(series, self.estimate).prediction_table(kind)
+        return prediction_table(Subjects(series, self.estimate), kind)
 
     @_on_device
     def forecast(self, history: Source | None = None, steps: int = 4, seed: int = 0) -> pd.DataFrame:
@@ -203,7 +203,7 @@ class HmmFit(Fit):
     def refit(self, data: Source | None = None, **changes: Any) -> "HmmFit":
         """The same model on other `data`, or with other arguments of `zinflate.hmm`."""
         check_arguments(changes, Specification)
-        specification = dataclasses.replace(self.specification, **changes)
+        specification = settled(dataclasses.replace(self.specification, **changes), changes)
         frame = used_columns(self.subjects.series.cells.frame if data is None else read(data), specification)
         return HmmFit(*fitting.fit_parts(frame, specification), frame)
 
@@ -215,8 +215,8 @@ class HmmFit(Fit):
         """This model ranked over several numbers of states."""
         return rank([alternatives.variant(self._hidden(), states=count) for count in states])
 
-    def sensitivity(self, prior_scale: float = 2.0) -> pd.DataFrame:
-        """The estimates under wider priors and under the other order, and the share of unchanged states."""
+    def sensitivity(self, prior_scale: float | None = None) -> pd.DataFrame:
+        """The estimates under wider priors (by default twice) and the other order, and the share of states kept."""
         return alternatives.sensitivity(self._hidden(), prior_scale)
 
     @verb

@@ -13,7 +13,7 @@ import pandas as pd
 
 from zinflate.device import side_by_side, spare_cores
 from zinflate.engines.hmm.design import Series
-from zinflate.engines.hmm.estimate import Estimate
+from zinflate.engines.hmm.estimate import Estimate, blank_where_undetermined
 from zinflate.engines.hmm.integration import Anchors, Integrator, anchor_count
 from zinflate.errors import InputError
 from zinflate.sampling.posterior import summarised
@@ -36,11 +36,16 @@ def draw_scenarios(integrator: Integrator, anchors: Anchors, rule: Rule, count: 
     return [paths.Scenario(*call[:2], scores) for call, own in zip(calls, drawn, strict=True) for scores in own]
 
 
+def _as_effects(levels: np.ndarray) -> np.ndarray:
+    """From the states' levels (draws, K, subjects) to the lowest and the gaps."""
+    return np.diff(levels, axis=1, prepend=0)
+
+
 @dataclass(frozen=True, eq=False)
 class Subjects:
     """The subjects of `series` under `estimate`, which may come from other data.
 
-    A maximum is taken as known, unless its parameters are `drawn` from their normal approximation.
+    A maximum is taken as known and a posterior as it was sampled, unless the parameters are `drawn` for intervals.
     """
 
     series: Series
@@ -49,7 +54,7 @@ class Subjects:
 
     @property
     def _anchors(self) -> Anchors:
-        return Anchors(self.estimate.values, self.estimate.candidates) if self.drawn else self.estimate.anchors
+        return self.estimate.uncertain if self.drawn else self.estimate.anchors
 
     @cached_property
     def integrator(self) -> Integrator:
@@ -117,14 +122,22 @@ class Subjects:
         return self._keys().assign(state=self.series.timeline.cells(np.asarray(path)))
 
     def effect_table(self) -> pd.DataFrame:
-        gaps = np.diff(self.levels, axis=1).swapaxes(0, 1)
-        names = ["gap"] if len(gaps) == 1 else [f"gap[{state + 1}]" for state in range(len(gaps))]
-        subject = {self.series.layout.specification.subject: self.series.timeline.labels}
-        effects = {"low": self.levels[:, 0], **dict(zip(names, gaps, strict=True))}
-        return pd.concat(
-            [pd.DataFrame({**subject, "effect": name, **summarised(draws)}) for name, draws in effects.items()],
-            ignore_index=True,
-        )
+        model, estimate = self.integrator.model, self.estimate
+        found = summarised(_as_effects(self.levels))
+        if not model.subject_effects and not estimate.pure_posterior:
+            # Everyone has the population's levels, which are only as certain as the parameters.
+            found = summarised(_as_effects(replace(self, drawn=True).levels)) | {"estimate": found["estimate"]}
+        if estimate.boundaries:
+            parts = model.split(estimate.along_flat.values.T)
+            typical = np.vstack([parts["low"], parts["log_gap"]]).T
+            # Held at 0, a spread would leave no width at all.
+            for name in estimate.boundaries.get("boundary_variance", ()):
+                typical[:, slice(1) if name == "sd_low" else slice(1, None)] = np.nan
+            found = blank_where_undetermined(found, np.repeat(typical, self.series.subjects, 1))
+        states, labels = self.levels.shape[1], self.series.timeline.labels
+        names = ["low", *(["gap"] if states == 2 else [f"gap[{state}]" for state in range(1, states)])]
+        subject = {self.series.layout.specification.subject: labels[np.tile(np.arange(len(labels)), states)]}
+        return pd.DataFrame({**subject, "effect": np.repeat(names, len(labels)), **found})
 
     def transition_table(self, times: list[float] | None) -> pd.DataFrame:
         timeline, layout = self.series.timeline, self.series.layout
@@ -138,32 +151,25 @@ class Subjects:
             if not (found := (timeline.since(time) == 0) & (timeline.position > 0)).any():
                 raise InputError(f"No subject has a transition into time {time:g}.")
             chosen |= found
-        anchors = Anchors(self.estimate.values, self.estimate.candidates).spaced(SCENARIOS)
         place = timeline.position[chosen], ..., timeline.subject[chosen]
 
         def at(values: np.ndarray, candidate: np.integer) -> np.ndarray:
             return np.asarray(paths.transitions(self.integrator.model, values, candidate, self.integrator.panel))[place]
 
-        draws = np.stack(list(map(at, *anchors)))
+        estimate = self.estimate
+        draws = np.stack(list(map(at, *estimate.uncertain.spaced(SCENARIOS))))
         found = summarised(draws)
-        if self.estimate.posterior is None:
-            found["estimate"] = at(self.estimate.point, self.estimate.change.argmax()).ravel()
+        if not estimate.pure_posterior:
+            found["estimate"] = np.mean(list(map(at, *estimate.anchors.spaced(SCENARIOS))), 0).ravel()
+        if estimate.boundaries:
+            shares = np.stack(list(map(at, *estimate.along_flat)))
+            # The other moves are summed, because 1 - p is lost to rounding at a boundary.
+            with np.errstate(divide="ignore"):
+                logits = np.log(shares) - np.log(shares @ (1 - np.eye(shares.shape[-1])))
+            found = blank_where_undetermined(found, logits)
         cell, origin, destination = np.indices(draws.shape[1:]).reshape(3, -1)
         table = self._keys()[chosen].iloc[cell].reset_index(drop=True)
         return table.assign(origin=origin, destination=destination, **found)
-
-    def prediction_table(self, kind: str) -> pd.DataFrame:
-        """For each row of the data, the `mean` or `p_zero` of its count given the subject's earlier ones."""
-        timeline, cells = self.series.timeline, self.series.timeline.row_cell
-
-        def draws(subjects: Subjects) -> np.ndarray:
-            return np.stack([timeline.cells(getattr(at, kind))[cells] for at in subjects.each(paths.expect)])
-
-        found = summarised(draws(self))
-        if self.estimate.posterior is None:
-            found = summarised(draws(replace(self, drawn=True))) | {"estimate": found["estimate"]}
-        known = {name: np.where(self.series.usable[cells], values, np.nan) for name, values in found.items()}
-        return pd.DataFrame(known, self.series.cells.frame.index)
 
     def forecast_table(self, ahead: np.ndarray, seed: int) -> pd.DataFrame:
         """For the cells marked `ahead`, which follow their subject's last count."""

@@ -30,27 +30,6 @@ _SECTIONS = {
     "Amount": ("log_amount", "log_amount_spread"),
 }
 _RATIOS = ("persistence", "persistence2", "trans_coef", "zero_coef", "mean_coef")
-_FLAGS = {
-    "separation": "No finite estimate exists for {}. The values shown only point the way; "
-    'method="bayes" or fewer terms would give finite ones.',
-    "boundary_zero": 'The data show no excess zeros, so {} cannot be estimated. Use zero="none".',
-    "boundary_variance": "The estimate of {} is 0.",
-    "boundary_dispersion": "{} is at a limit: the counts vary no more than under a Poisson or binomial law.",
-    "boundary_initial": "{} is 0 or 1: some state holds nobody at the first time.",
-    "boundary_gap": "{} has no finite estimate: two states coincide, or one's counts are all at an end.",
-    "empty_state": "State {} is nearly empty. Fit fewer states.",
-    "aliased": "Left out as combinations of other terms: {}.",
-    "dropped_rows": "{} counts are treated as missing, for a missing covariate or no exposure.",
-}
-
-
-def flags_of(fit: "HmmFit") -> dict[str, str]:
-    found = fit.estimate.boundaries | {
-        "empty_state": [str(state) for state in fit.overview.empty_states],
-        "aliased": [f"{name} ({part})" for part, learnt in fit.layout.parts.items() for name in learnt.aliased],
-        "dropped_rows": [f"{fit.overview.n_dropped:,}"] * (fit.overview.n_dropped > 0),
-    }
-    return {flag: _FLAGS[flag].format(", ".join(causes)) for flag, causes in found.items() if causes}
 
 
 def summary_blocks(fit: "HmmFit") -> list[Block]:
@@ -129,8 +108,10 @@ def _methods(fit: "HmmFit") -> str:
     text += " Missing counts were taken as missing at random. "
     if fit.estimate.posterior is None:
         return text + "Intervals are Wald intervals from the observed information."
+    scaled = given.prior == "default" and fit.layout.parts["mean"].standardising is not None
     return text + (
-        f"Priors were zinflate's '{given.prior}' set, with normal scales times {given.prior_scale:g} and a "
+        f"Priors were zinflate's '{given.prior}' set, for the covariates {'standardised' if scaled else 'as stored'}, "
+        f"with normal scales times {given.prior_scale:g} and a "
         f"lasso of rate {given.lasso:g} on the zero part. Estimates are posterior means with central 95% "
         "intervals."
     )
@@ -139,6 +120,9 @@ def _methods(fit: "HmmFit") -> str:
 def _checks(fit: "HmmFit") -> list[Block]:
     check = fit.check()
     rows = {"Predictive p-value (0.05 to 0.95 passes)": number(check.p_value), "ERMSPE": number(check.ermspe)}
+    rows["Dispersion along sampled paths (1 is expected)"] = number(check.dispersion)
+    rows["Serial correlation of residuals (0 is expected)"] = number(check.serial_correlation)
+    rows["Its p-value (0.05 or more passes)"] = number(check.serial_p_value)
     if fit.estimate.posterior is not None:
         found = fit.criteria()
         rows["LPML, leaving out a subject"] = f"{found.lpml.elpd:.1f}"
