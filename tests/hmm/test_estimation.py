@@ -99,6 +99,7 @@ def test_a_short_run_is_not_converged(bayes):
 
 
 def test_standard_errors_come_from_the_curvature_of_the_likelihood(ml, x64):
+    ml = ml.refit(errors="model")
     integrator, point = ml.subjects.integrator, ml.estimate.point
     rule, steps = integrator.place(ml.estimate.centre, 1e-7).rule, 2e-3 * np.eye(len(point))
 

@@ -54,9 +54,12 @@ def _marginal(model: Model, values: Array, problem: Problem) -> tuple[Array, Arr
     return lax.fori_loop(0, live.sum(), lambda index, so_far: add(order[index], so_far), nothing)
 
 
-class _Secants(NamedTuple):
+class _Memory(NamedTuple):
+    """The latest position, its gradient and the subjects' `scores` (N, P) by the free coordinates; then the secants."""
+
     position: Array
     gradient: Array
+    scores: Array
     steps: Array
     changes: Array
 
@@ -77,7 +80,7 @@ def climb(model: Model, problem: Problem, start: Array, free: Array, tolerance: 
     observed = problem.panel.observed
     few, typical = jnp.clip(2 - observed.any(0).sum() / len(start), 0, 1), 0.02 * observed.sum()
 
-    def expand(position: Array, past: _Secants) -> tuple[Expansion, _Secants]:
+    def expand(position: Array, past: _Memory) -> tuple[Expansion, _Memory]:
         coordinates = problem.free(position)
         values, slopes = jax.jvp(model.constrain, (coordinates,), (jnp.ones_like(position),))
         log_prior, prior_slope = jax.value_and_grad(model.log_prior)(coordinates, problem.prior)
@@ -86,18 +89,17 @@ def climb(model: Model, problem: Problem, start: Array, free: Array, tolerance: 
         gradient = scores.sum(0) @ chain_rule + prior_slope @ problem.basis
         precision = problem.prior.strength * (problem.prior.precision + problem.prior.rate)
         deviations = problem.prior.combination @ chain_rule
-        information = (1 - few) * chain_rule.T @ (
-            scores.T @ scores
-        ) @ chain_rule
+        information = (1 - few) * chain_rule.T @ (scores.T @ scores) @ chain_rule
         information += precision * deviations.T @ deviations
         information += (1e-3 + 0.1 * problem.prior.strength + few * typical) * jnp.eye(len(position))
         steps = jnp.concatenate([past.steps[1:], (position - past.position)[None]])
         changes = jnp.concatenate([past.changes[1:], jnp.where(free, past.gradient - gradient, 0.0)[None]])
         information = lax.scan(_corrected, information, (steps, changes))[0]
-        return Expansion(loglik + log_prior, gradient, -information), _Secants(position, gradient, steps, changes)
+        memory = _Memory(position, gradient, scores * slopes, steps, changes)
+        return Expansion(loglik + log_prior, gradient, -information), memory
 
-    none = jnp.zeros((_SECANTS, len(start)))
-    return maximise(expand, start, free, tolerance, max_evaluations, _Secants(start, none[0], none, none))
+    none, scores = jnp.zeros((_SECANTS, len(start))), jnp.zeros((problem.panel.subjects, len(start)))
+    return maximise(expand, start, free, tolerance, max_evaluations, _Memory(start, none[0], scores, none, none))
 
 
 @partial(jax.jit, static_argnums=0)

@@ -12,11 +12,15 @@ from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
 
+from zinflate.engines.hmm.curvature import Curvature
+from zinflate.engines.hmm.design import Layout
 from zinflate.engines.hmm.estimate import Estimate, change_probabilities, draw_candidates
 from zinflate.engines.hmm.integration import ROUGH, Anchors, Integrator, Placement, anchor_count, spaced
 from zinflate.engines.hmm.optimum import Peak, Search, unresolved_reason
-from zinflate.engines.hmm.parameters import names_of, reported
+from zinflate.engines.hmm.parameters import free_coordinates, names_of, reported
+from zinflate.inference.widening import widened
 from zinflate.sampling import Posterior, Settings, run_chains, sample_hamiltonian, sample_importance
 from zinflate.sampling.hamiltonian import shorten_steps
 from zinflate_kernels.hmm.autoregression import Autoregression
@@ -208,8 +212,10 @@ class _Sampler:
 
 def posterior_estimate(search: Search, peak: Peak, runs: Iterator[Settings]) -> Estimate:
     layout = search.series.layout
-    size, axes = np.linalg.eigh(search.curvature(peak)[1])
+    curvature = Curvature.at(search, peak)
+    size, axes = np.linalg.eigh(curvature.information)
     centre, root = peak.position, axes / np.sqrt(np.abs(size).clip(0.05))
+    covariance = curvature.covariance(layout.specification.errors, root)
     if peak.rivals is not None and np.linalg.norm(np.linalg.solve(root, (peak.rivals - centre).T), axis=0).max() > 3:
         # Chains and proposals start around every mode, so that the diagnostics see them all.
         centre = peak.rivals.mean(0)
@@ -224,6 +230,25 @@ def posterior_estimate(search: Search, peak: Peak, runs: Iterator[Settings]) -> 
     posterior = dataclasses.replace(posterior, draws={"values": posterior.draws["values"]})
     values = posterior.flat("values")
     anchors, change = sampler.anchors(spaced(values, 1000 if search.series.subjects <= 200 else 400))
+    table = _table(layout, posterior)
+    pure = Estimate(
+        np.median(values, 0), *anchors, change, table, posterior.reason, None, posterior, covariance=covariance
+    )
+    if not covariance.extra_dependence:
+        return pure
+    positions = np.linalg.solve(peak.problem.basis, free_coordinates(layout.model, values).T).T
+    wider = search.locate(peak.problem, widened(positions, covariance))[0]
+    posterior = posterior.with_draws(values=wider.reshape(posterior.draws["values"].shape))
+    spreads = _table(layout, posterior)[["se", "lower", "upper"]]
+    pure = dataclasses.replace(pure, ratios=(spreads.se / table.se).to_numpy())
+    if layout.specification.errors == "model":
+        return pure
+    # The estimates and the diagnostics stay those of the draws as they were sampled.
+    return dataclasses.replace(
+        pure, table=table.assign(**spreads), posterior=posterior, wider=spaced(wider, len(anchors.values))
+    )
+
+
+def _table(layout: Layout, posterior: Posterior) -> pd.DataFrame:
     shown = dataclasses.replace(posterior, draws={"shown": reported(layout, posterior.draws["values"])})
-    table = shown.estimates({"shown": names_of(layout)})
-    return Estimate(np.median(values, 0), *anchors, change, table, posterior.reason, None, posterior)
+    return shown.estimates({"shown": names_of(layout)})

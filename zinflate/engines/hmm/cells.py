@@ -143,6 +143,21 @@ class Cells:
         return np.where(self.count > 0, amount, np.nan)
 
     @cached_property
+    def clusters(self) -> np.ndarray:
+        """The number of each subject's cluster, which any of its rows may give; -1 if none does."""
+        name, timeline = self.specification.cluster, self.timeline
+        labels = columns.labels(self.frame, name)
+        codes = self._spread(np.where(labels.codes < 0, np.nan, labels.codes))
+        least, most = (extreme.reduceat(codes, timeline.starts) for extreme in (np.fmin, np.fmax))
+        if (split := least < most).any():
+            one, other = labels.categories[[int(least[split][0]), int(most[split][0])]]
+            raise InputError(
+                f"Subject '{timeline.labels[split.argmax()]}' has both '{one}' and '{other}' in column '{name}'. "
+                "A cluster must hold whole subjects."
+            )
+        return np.nan_to_num(least, nan=-1).astype(int)
+
+    @cached_property
     def rows(self) -> Rows:
         """The cells as rows for a formula. One without a row of its own points at its subject's first."""
         specification, timeline = self.specification, self.timeline

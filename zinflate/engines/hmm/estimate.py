@@ -1,14 +1,18 @@
 """What either method finds, and the maximum-likelihood estimate with its standard errors."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit, logit, softmax
 
+from zinflate.engines.hmm.curvature import Curvature
 from zinflate.engines.hmm.integration import Anchors, Integrator
 from zinflate.engines.hmm.optimum import Peak, Search
 from zinflate.engines.hmm.parameters import names_of, quantity_of, reported
+from zinflate.inference.covariance import Covariance
+from zinflate.inference.student import critical_values
+from zinflate.inference.widening import widened
 from zinflate.levels import Z_95
 from zinflate.sampling import Posterior
 from zinflate.storage import stored
@@ -17,7 +21,8 @@ from zinflate_kernels.hmm.marginal import Rule
 NORMAL_DRAWS = 400
 # Less curvature than this, in the standard basis, leaves a direction without an estimate.
 _FLAT = 0.01
-_FLAT_STEP = 0.1
+# The steps, in the standard basis, along a flat direction and for a derivative.
+FLAT_STEP, STEP = 0.1, 1e-6
 _LEAST_SPREAD = 0.005
 _BOUNDARIES = {
     "p_init": "boundary_initial",
@@ -41,6 +46,10 @@ class Estimate:
         change: The probability of each candidate change point.
         boundaries: For each flag, the parameters that raised it.
         flat: The point after a short step along each direction that the data do not determine, (F, P).
+        covariance: The sandwich or jackknife covariance in the standard basis, even if `errors` is `model`.
+        ratios: Each parameter's standard error with that covariance, over the model's own.
+        moved: The point after a `STEP` along each axis of that basis, (P, P), if intervals use the delta method.
+        wider: `values` stretched to that covariance, if intervals use it.
     """
 
     point: np.ndarray
@@ -53,6 +62,10 @@ class Estimate:
     posterior: Posterior | None = None
     boundaries: dict[str, list[str]] = field(default_factory=dict)
     flat: np.ndarray | None = None
+    covariance: Covariance | None = None
+    ratios: np.ndarray | None = None
+    moved: np.ndarray | None = None
+    wider: np.ndarray | None = None
 
     @property
     def centre(self) -> Anchors:
@@ -66,12 +79,12 @@ class Estimate:
     @property
     def uncertain(self) -> Anchors:
         """The draws that intervals come from."""
-        return Anchors(self.values, self.candidates)
+        return Anchors(self.values if self.wider is None else self.wider, self.candidates)
 
     @property
     def pure_posterior(self) -> bool:
         """Whether the same draws give estimates and intervals."""
-        return self.posterior is not None
+        return self.posterior is not None and self.wider is None
 
     @property
     def along_flat(self) -> Anchors:
@@ -79,18 +92,8 @@ class Estimate:
         flat = self.flat
         if flat is None:
             flagged = self.table.parameter.isin([name for names in self.boundaries.values() for name in names])
-            flat = self.point + _FLAT_STEP * np.eye(len(self.point))[flagged & ~self.table.parameter.str.match("sd_")]
+            flat = self.point + FLAT_STEP * np.eye(len(self.point))[flagged & ~self.table.parameter.str.match("sd_")]
         return Anchors(np.vstack([self.point, flat]), np.full(len(flat) + 1, self.change.argmax()))
-
-
-def blank_where_undetermined(found: dict[str, np.ndarray], linked: np.ndarray) -> dict[str, np.ndarray]:
-    """`found` without the intervals of quantities whose logs or logits, `linked`, move `along_flat`.
-
-    The draws hold those directions fixed, so such an interval would be far too narrow.
-    """
-    with np.errstate(invalid="ignore"):
-        fixed = (np.abs(linked - linked[0]) < _FLAT_STEP / 20).all(0).ravel()
-    return found | {end: np.where(fixed, found[end], np.nan) for end in ("lower", "upper")}
 
 
 def change_probabilities(integrator: Integrator, values: np.ndarray, rule: Rule, log_weights: np.ndarray) -> np.ndarray:
@@ -107,42 +110,52 @@ def draw_candidates(probabilities: np.ndarray, random: np.random.Generator) -> n
 
 def maximum_likelihood(search: Search, peak: Peak) -> Estimate:
     layout, problem, model = search.series.layout, peak.problem, search.integrator.model
-    gradient, information = search.curvature(peak)
-    size, axes = np.linalg.eigh(information)
+    curvature, errors = Curvature.at(search, peak), layout.specification.errors
+    size, axes = np.linalg.eigh(curvature.information)
     firm = size > _FLAT
     root = axes[:, firm] / np.sqrt(size[firm])
     reason = peak.reason
-    if not reason and (size[0] < -10 * _FLAT or np.sum((gradient @ root) ** 2) > 0.01):
+    if not reason and (size[0] < -10 * _FLAT or np.sum((curvature.gradient @ root) ** 2) > 0.01):
         reason = "The search ended at a point that is not a maximum."
 
     random, count = np.random.default_rng(layout.specification.seed), model.size
+    covariance = curvature.covariance(errors, root)
+    robust = errors != "model" and covariance.components[-1].count > 1
+    normal = random.standard_normal((NORMAL_DRAWS, firm.sum())) @ root.T
     # One call gives the estimate, its derivatives by differences, and the draws.
     steps = [
         np.zeros((1, count)),
-        1e-6 * np.eye(count),
-        random.standard_normal((NORMAL_DRAWS, firm.sum())) @ root.T,
-        _FLAT_STEP * axes[:, ~firm].T,
+        STEP * np.eye(count),
+        normal,
+        widened(normal, covariance) if robust and firm.any() else normal,
+        FLAT_STEP * axes[:, ~firm].T,
     ]
     located = search.locate(problem, peak.position + np.vstack(steps))[0]
-    (point,), moved, values, flat = np.split(located, np.cumsum(list(map(len, steps[:-1]))))
+    (point,), moved, values, wider, flat = np.split(located, np.cumsum(list(map(len, steps[:-1]))))
     shown = reported(layout, point)
-    se = np.linalg.norm((reported(layout, moved) - shown).T / 1e-6 @ root, axis=1)
+    jacobian = (reported(layout, moved) - shown).T / STEP
+    se, (own_se, df) = np.linalg.norm(jacobian @ root, axis=1), covariance.errors(jacobian)
     rows = problem.basis / np.linalg.norm(problem.basis, axis=1, keepdims=True)
     unbounded = np.linalg.norm(rows @ axes[:, ~firm], axis=1) > 0.02
     names = names_of(layout)
     spread = np.char.startswith(names, "sd_")
     unbounded |= spread & (shown < _LEAST_SPREAD)
-    se[unbounded] = np.nan
-    table = _wald_table(names, shown, se, spread)
+    se[unbounded] = own_se[unbounded] = np.nan
+    table = _wald_table(names, shown, *((own_se, critical_values(df)) if robust else (se, Z_95)), spread)
     change = change_probabilities(search.integrator, point[None], problem.rule, problem.log_weights)[0]
     candidates = draw_candidates(np.tile(change, (NORMAL_DRAWS, 1)), random)
     boundaries = _boundaries(table[unbounded], _zero_part_vanishes(search, point))
-    return Estimate(point, values, candidates, change, table, reason, peak.value, None, boundaries, flat)
+    found = Estimate(
+        point, values, candidates, change, table, reason, peak.value, None, boundaries, flat, covariance, own_se / se
+    )
+    return replace(found, moved=moved, wider=wider) if robust else found
 
 
-def _wald_table(names: list[str], estimate: np.ndarray, se: np.ndarray, spread: np.ndarray) -> pd.DataFrame:
+def _wald_table(
+    names: list[str], estimate: np.ndarray, se: np.ndarray, critical: np.ndarray | float, spread: np.ndarray
+) -> pd.DataFrame:
     """Intervals are symmetric on the logit scale for a probability, and on the log scale for a spread."""
-    reach, share = Z_95 * se * np.array([[-1], [1]]), np.char.startswith(names, "p_init")
+    reach, share = critical * se * np.array([[-1], [1]]), np.char.startswith(names, "p_init")
     with np.errstate(all="ignore"):
         ends = np.where(spread, estimate * np.exp(reach / estimate), estimate + reach)
         ends = np.where(share, expit(logit(estimate) + reach / (estimate * (1 - estimate))), ends)

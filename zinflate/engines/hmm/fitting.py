@@ -119,5 +119,17 @@ def _check_estimable(series: Series) -> None:
         raise InputError(f"order={lags} needs a subject whose counts span {lags + 1} times.")
     if series.layout.model.subject_effects and series.panel.observed.any(0).sum() == 1:
         raise InputError("One series cannot show how subjects differ. Set subject_effects to False.")
+    if specification.cluster is not None:
+        _check_clusters(series)
     if specification.amount is not None and not (series.panel.has_amount & series.panel.observed).any():
         raise InputError(f"Column '{specification.amount}' has no amount where the count is positive.")
+
+
+def _check_clusters(series: Series) -> None:
+    name, counted = series.layout.specification.cluster, np.flatnonzero(series.panel.observed.any(0))
+    clusters = series.cells.clusters[counted]
+    if clusters.min() < 0:
+        subject = series.timeline.labels[counted[clusters.argmin()]]
+        raise InputError(f"Column '{name}' is missing in every row of subject '{subject}', who needs a cluster.")
+    if len(counted) > 1 and clusters.min() == clusters.max():
+        raise InputError(f"Column '{name}' puts every subject in one cluster. Name another column, or no cluster.")

@@ -2,6 +2,9 @@
 
 from typing import TYPE_CHECKING
 
+from zinflate.engines.hmm.specification import Specification
+from zinflate.inference.wording import widened_posterior
+
 if TYPE_CHECKING:
     from zinflate.engines.hmm.result import HmmFit
 
@@ -27,7 +30,19 @@ def flags_of(fit: "HmmFit") -> dict[str, str]:
         "dropped_rows": [f"{fit.overview.n_dropped:,}"] * (fit.overview.n_dropped > 0),
         "replaced_column": [f"column '{name}'" for name in fit.layout.replaced or ()],
     }
-    return {flag: _words(fit, flag, causes) for flag, causes in found.items() if causes}
+    flags, estimate = {flag: _words(fit, flag, causes) for flag, causes in found.items() if causes}, fit.estimate
+    if estimate.posterior and estimate.wider is not None and estimate.covariance and estimate.ratios is not None:
+        flags["extra_dependence"] = widened_posterior(estimate.covariance, estimate.ratios, remedy(fit.specification))
+    return flags
+
+
+def remedy(given: Specification) -> str:
+    """What would let the model hold more of the dependence."""
+    if given.model != "hmm":
+        return "a hidden Markov model with subject effects"
+    if not given.subject_effects:
+        return "subject effects or more states"
+    return "more states or order 2" if given.order == 1 else "more states"
 
 
 def _words(fit: "HmmFit", flag: str, causes: list[str]) -> str:

@@ -1,4 +1,4 @@
-"""The maximum of the likelihood, or the mode of the posterior, and the curvature there."""
+"""The maximum of the likelihood, or the mode of the posterior."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -82,7 +82,15 @@ class Search:
         model, free = self.integrator.model, np.ones(len(start), bool)
         if model.subject_effects and not spreads:
             free[model.places["spread"]] = False
-        return jax.device_get(compiled(climb, model)(problem, start, free, tolerance, evaluations))
+        return jax.device_get(
+            compiled(climb, model)(problem, start, free, tolerance, evaluations)._replace(memory=None)
+        )
+
+    def slopes(self, problem: Problem, position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient (P,) and each subject's score (N, P), in the standard basis."""
+        found = compiled(climb, self.integrator.model)(problem, position, np.ones(len(position), bool), 0.0, 1)
+        gradient, scores = jax.device_get((found.expansion.gradient, found.memory.scores))
+        return np.nan_to_num(gradient), np.nan_to_num(scores) @ problem.basis
 
     def _only(self, problem: Problem, candidates: np.ndarray | int) -> Problem:
         total = len(problem.log_weights)
@@ -174,19 +182,6 @@ class Search:
                 break
         reason = unresolved_reason(placement) if settled else "The search for a maximum did not settle."
         return Peak(position, float(found.expansion.value), problem, placement, peak.candidate, reason)
-
-    def curvature(self, peak: Peak) -> tuple[np.ndarray, np.ndarray]:
-        """The gradient and the negated Hessian in the standard basis, by differences of gradients."""
-
-        def gradients(steps: np.ndarray) -> np.ndarray:
-            return np.stack(
-                [self._climb(peak.problem, peak.position + step, 0.0, 1).expansion.gradient for step in steps]
-            )
-
-        steps = 1e-6 * np.eye(len(peak.position))
-        gradient = gradients(0 * steps[:1])
-        information = (gradient - gradients(steps)) / 1e-6
-        return gradient[0], np.nan_to_num(information + information.T) / 2
 
 
 def unresolved_reason(placement: Placement) -> str:

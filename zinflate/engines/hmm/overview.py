@@ -7,8 +7,8 @@ import pandas as pd
 from scipy.special import expit
 
 from zinflate import device
-from zinflate.engines.hmm.estimate import blank_where_undetermined
 from zinflate.engines.hmm.integration import Anchors
+from zinflate.engines.hmm.intervals import described
 from zinflate.engines.hmm.subjects import Subjects, draw_scenarios
 from zinflate.sampling.posterior import summarised
 from zinflate.storage import stored
@@ -71,9 +71,7 @@ def _state_means(subjects: Subjects, rule: Rule) -> pd.DataFrame:
         return np.cumsum(np.vstack([parts["low"] + covariates @ parts["mean"], np.exp(parts["log_gap"])]), 0).T
 
     if "low" in model.groups:
-        found = summarised(mean_count(levels(estimate.uncertain)))
-        found["estimate"] = mean_count(levels(estimate.anchors)).mean(0)
-        found = blank_where_undetermined(found, levels(estimate.along_flat))
+        found = described(estimate, levels, mean_count, len(estimate.values))
     else:
         found = summarised(mean_count(np.median(subjects.levels, 2) + covariates @ model.split(estimate.point)["mean"]))
     share = average(smoothed.swapaxes(0, 1))

@@ -1,16 +1,36 @@
 """The parameters as users name them, and the coordinates in which they are fitted."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import softmax, wrightomega
 
 from zinflate.engines.hmm.design import Layout, is_persistence
 from zinflate.engines.hmm.specification import PREVIOUS, is_number
 from zinflate.errors import InputError, suggestion
 from zinflate.sampling import Posterior
 from zinflate.sampling.diagnostics import Labels
+from zinflate_kernels.hmm.parameters import Model
+
+
+def _unsoftened(value: np.ndarray, sharpness: float) -> np.ndarray:
+    return value + np.log(-np.expm1(-sharpness * value.clip(1e-300))) / sharpness
+
+
+def _vague_score(log: np.ndarray) -> np.ndarray:
+    return -np.log(wrightomega(-log))
+
+
+# The inverse of each of the kernels' links.
+_FREE: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "identity": lambda value: value,
+    "spread": lambda value: _unsoftened(value, 10),
+    "log_gap": lambda value: _unsoftened(np.exp(value), 3),
+    "correlation": np.arctanh,
+    "vague": lambda value: _vague_score(np.log(value.clip(1e-300))),
+    "log_vague": _vague_score,
+}
 
 
 def _named(quantity: str, *indices: object) -> str:
@@ -63,6 +83,11 @@ def reported(layout: Layout, values: np.ndarray) -> np.ndarray:
     if (place := places.get("correlation")) and place.stop - place.start == 2:
         shown[..., place.start] *= 1 - shown[..., place.start + 1]
     return shown
+
+
+def free_coordinates(model: Model, values: np.ndarray) -> np.ndarray:
+    """What `model.constrain` turns into `values` (S, P)."""
+    return np.hstack([_FREE[model.groups[name].link](values[:, place]) for name, place in model.places.items()])
 
 
 def named_draws(layout: Layout, posterior: Posterior) -> tuple[Posterior, Labels, Labels]:

@@ -3,11 +3,11 @@
 import jax
 import numpy as np
 import pandas as pd
-from scipy.special import logit, ndtri
+from scipy.special import expit, logit, ndtri
 
 from zinflate.device import compiled, side_by_side
-from zinflate.engines.hmm.estimate import blank_where_undetermined
 from zinflate.engines.hmm.integration import Anchors
+from zinflate.engines.hmm.intervals import blank_where_undetermined, described
 from zinflate.engines.hmm.lattice import SPREAD_EVENLY
 from zinflate.engines.hmm.subjects import SCENARIOS, Subjects
 from zinflate.errors import InputError
@@ -25,35 +25,38 @@ _ENOUGH, _PLENTY, _REPEATS = 12.0, 100.0, 8
 def prediction_table(subjects: Subjects, kind: str) -> pd.DataFrame:
     series, estimate, model = subjects.series, subjects.estimate, subjects.integrator.model
     if model.subject_effects and "spread" not in model.groups:
-        raise InputError(
-            "The paper's prior pools nothing, so it cannot predict first counts. Use forecast."
-        )
-    cells = series.timeline.row_cell
-    expect = _over_effects if model.subject_effects else _without_effects
+        raise InputError("The paper's prior pools nothing, so it cannot predict first counts. Use forecast.")
+    timeline, cells = series.timeline, series.timeline.row_cell
     count = SCENARIOS // (1 if series.subjects <= 200 else 4 if series.subjects <= 10_000 else 8)
-    count //= 2 if model.subject_effects else 1
-    means, draws = expect(subjects, kind, estimate.uncertain.spaced(count))
-    if not estimate.pure_posterior:
-        means = expect(subjects, kind, estimate.anchors.spaced(count))[0]
-    found = summarised(draws) | {"estimate": means.mean(0)}
-    if estimate.boundaries:
-        with np.errstate(divide="ignore"):
-            linked = (np.log if kind == "mean" else logit)(_without_effects(subjects, kind, estimate.along_flat)[0])
-        found = blank_where_undetermined(found, linked)
+    share = kind == "p_zero" or model.distribution.bounded
+    most = 1.0 if kind == "p_zero" else timeline.cells(np.broadcast_to(series.panel.trials, timeline.shape))[cells]
+
+    def linked(anchors: Anchors) -> np.ndarray:
+        values = _of_typical_subject(subjects, kind, anchors).clip(1e-300)
+        return logit((values / most).clip(max=1 - 1e-16)) if share else np.log(values)
+
+    if model.subject_effects:
+        means, draws = _over_effects(subjects, kind, estimate.uncertain.spaced(count // 2))
+        if not estimate.pure_posterior:
+            means = _over_effects(subjects, kind, estimate.anchors.spaced(count // 2))[0]
+        found = summarised(draws) | {"estimate": means.mean(0)}
+        if estimate.boundaries:
+            found = blank_where_undetermined(found, linked(estimate.along_flat))
+    else:
+        found = described(estimate, linked, lambda x: most * expit(x) if share else np.exp(x), count)
     known = {name: np.where(series.usable[cells], values, np.nan) for name, values in found.items()}
     return pd.DataFrame(known, series.cells.frame.index)
 
 
-def _without_effects(subjects: Subjects, kind: str, anchors: Anchors) -> tuple[np.ndarray, np.ndarray]:
-    """The typical subject's value (anchors, rows), which is its own one draw."""
+def _of_typical_subject(subjects: Subjects, kind: str, anchors: Anchors) -> np.ndarray:
+    """The value (anchors, rows) with any effects at their means."""
     timeline, model, panel = subjects.series.timeline, subjects.integrator.model, subjects.integrator.panel
 
     def at(anchor: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
         found = paths.expect(model, paths.Scenario(*anchor, np.zeros((2, panel.subjects))), panel)
         return timeline.cells(getattr(found, kind))[timeline.row_cell]
 
-    values = np.stack(side_by_side(at, zip(*anchors, strict=True)))
-    return values, values
+    return np.stack(side_by_side(at, zip(*anchors, strict=True)))
 
 
 def _over_effects(subjects: Subjects, kind: str, anchors: Anchors) -> tuple[np.ndarray, np.ndarray]:

@@ -79,6 +79,11 @@ class HmmFit(Fit):
         return flags_of(self)
 
     @property
+    def extra_dependence(self) -> bool:
+        """Whether the subjects' data vary more than the model allows, whatever `errors` is."""
+        return self.estimate.covariance is not None and self.estimate.covariance.extra_dependence
+
+    @property
     def parameters(self) -> pd.DataFrame:
         """By name: `estimate`, `se`, and the 95% `lower` and `upper`; under Bayes also `ess` and `rhat`."""
         return self.estimate.table.set_index("parameter")
@@ -266,6 +271,9 @@ class HmmFit(Fit):
             "zero": given.zero,
             "order": given.order,
             "method": given.method,
+            "errors": given.errors,
+            "cluster": given.cluster,
+            "extra_dependence": self.extra_dependence,
             "device": overview.device,
             "converged": self.converged,
             "reason": self.estimate.reason,

@@ -3,18 +3,20 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 from zinflate.device import side_by_side, spare_cores
 from zinflate.engines.hmm.design import Series
-from zinflate.engines.hmm.estimate import Estimate, blank_where_undetermined
+from zinflate.engines.hmm.estimate import Estimate
 from zinflate.engines.hmm.integration import Anchors, Integrator, anchor_count
+from zinflate.engines.hmm.intervals import blank_where_undetermined, described
 from zinflate.errors import InputError
 from zinflate.sampling.posterior import summarised
 from zinflate_kernels.hmm import paths
@@ -36,25 +38,15 @@ def draw_scenarios(integrator: Integrator, anchors: Anchors, rule: Rule, count: 
     return [paths.Scenario(*call[:2], scores) for call, own in zip(calls, drawn, strict=True) for scores in own]
 
 
-def _as_effects(levels: np.ndarray) -> np.ndarray:
-    """From the states' levels (draws, K, subjects) to the lowest and the gaps."""
-    return np.diff(levels, axis=1, prepend=0)
-
-
 @dataclass(frozen=True, eq=False)
 class Subjects:
     """The subjects of `series` under `estimate`, which may come from other data.
 
-    A maximum is taken as known and a posterior as it was sampled, unless the parameters are `drawn` for intervals.
+    A maximum is taken as known and a posterior as it was sampled, but for the intervals of functions of parameters.
     """
 
     series: Series
     estimate: Estimate
-    drawn: bool = False
-
-    @property
-    def _anchors(self) -> Anchors:
-        return self.estimate.uncertain if self.drawn else self.estimate.anchors
 
     @cached_property
     def integrator(self) -> Integrator:
@@ -62,14 +54,14 @@ class Subjects:
 
     @cached_property
     def rule(self) -> Rule:
-        anchors = self._anchors.spaced(anchor_count(self.series.subjects))
+        anchors = self.estimate.anchors.spaced(anchor_count(self.series.subjects))
         return jax.device_put(self.integrator.place(anchors, self.integrator.close_tolerance).rule)
 
     @cached_property
     def scenarios(self) -> list[paths.Scenario]:
         subjects, seed = self.series.subjects, self.series.layout.specification.seed
         count = SCENARIOS if subjects <= 10_000 else SCENARIOS // 8
-        anchors = self._anchors.spaced(count if subjects <= 200 else count // 8)
+        anchors = self.estimate.anchors.spaced(count if subjects <= 200 else count // 8)
         return draw_scenarios(self.integrator, anchors, self.rule, count, seed)
 
     def each(self, kernel: Callable[..., Any]) -> Iterator[Any]:
@@ -123,18 +115,24 @@ class Subjects:
 
     def effect_table(self) -> pd.DataFrame:
         model, estimate = self.integrator.model, self.estimate
-        found = summarised(_as_effects(self.levels))
-        if not model.subject_effects and not estimate.pure_posterior:
+        states, labels = self.series.layout.specification.states, self.series.timeline.labels
+
+        def typical(anchors: Anchors) -> np.ndarray:
+            parts = model.split(anchors.values.T)
+            return np.vstack([parts["low"], parts["log_gap"]]).T
+
+        if not model.subject_effects:
             # Everyone has the population's levels, which are only as certain as the parameters.
-            found = summarised(_as_effects(replace(self, drawn=True).levels)) | {"estimate": found["estimate"]}
-        if estimate.boundaries:
-            parts = model.split(estimate.along_flat.values.T)
-            typical = np.vstack([parts["low"], parts["log_gap"]]).T
-            # Held at 0, a spread would leave no width at all.
-            for name in estimate.boundaries.get("boundary_variance", ()):
-                typical[:, slice(1) if name == "sd_low" else slice(1, None)] = np.nan
-            found = blank_where_undetermined(found, np.repeat(typical, self.series.subjects, 1))
-        states, labels = self.levels.shape[1], self.series.timeline.labels
+            shared = described(estimate, typical, lambda x: np.hstack([x[:, :1], np.exp(x[:, 1:])]), SCENARIOS)
+            found = {name: values.repeat(len(labels)) for name, values in shared.items()}
+        else:
+            found = summarised(np.diff(self.levels, axis=1, prepend=0))
+            if estimate.boundaries:
+                linked = typical(estimate.along_flat)
+                # Held at 0, a spread would leave no width at all.
+                for name in estimate.boundaries.get("boundary_variance", ()):
+                    linked[:, slice(1) if name == "sd_low" else slice(1, None)] = np.nan
+                found = blank_where_undetermined(found, linked.repeat(len(labels), 1))
         names = ["low", *(["gap"] if states == 2 else [f"gap[{state}]" for state in range(1, states)])]
         subject = {self.series.layout.specification.subject: labels[np.tile(np.arange(len(labels)), states)]}
         return pd.DataFrame({**subject, "effect": np.repeat(names, len(labels)), **found})
@@ -151,23 +149,18 @@ class Subjects:
             if not (found := (timeline.since(time) == 0) & (timeline.position > 0)).any():
                 raise InputError(f"No subject has a transition into time {time:g}.")
             chosen |= found
-        place = timeline.position[chosen], ..., timeline.subject[chosen]
+        place, states = (timeline.position[chosen], ..., timeline.subject[chosen]), layout.specification.states
 
         def at(values: np.ndarray, candidate: np.integer) -> np.ndarray:
             return np.asarray(paths.transitions(self.integrator.model, values, candidate, self.integrator.panel))[place]
 
-        estimate = self.estimate
-        draws = np.stack(list(map(at, *estimate.uncertain.spaced(SCENARIOS))))
-        found = summarised(draws)
-        if not estimate.pure_posterior:
-            found["estimate"] = np.mean(list(map(at, *estimate.anchors.spaced(SCENARIOS))), 0).ravel()
-        if estimate.boundaries:
-            shares = np.stack(list(map(at, *estimate.along_flat)))
+        def logits(anchors: Anchors) -> np.ndarray:
+            shares = np.stack(list(map(at, *anchors))).clip(1e-300)
             # The other moves are summed, because 1 - p is lost to rounding at a boundary.
-            with np.errstate(divide="ignore"):
-                logits = np.log(shares) - np.log(shares @ (1 - np.eye(shares.shape[-1])))
-            found = blank_where_undetermined(found, logits)
-        cell, origin, destination = np.indices(draws.shape[1:]).reshape(3, -1)
+            return np.log(shares / (shares @ (1 - np.eye(states)))).reshape(len(shares), -1)
+
+        found = described(self.estimate, logits, expit, SCENARIOS)
+        cell, origin, destination = np.indices((chosen.sum(), states, states)).reshape(3, -1)
         table = self._keys()[chosen].iloc[cell].reset_index(drop=True)
         return table.assign(origin=origin, destination=destination, **found)
 

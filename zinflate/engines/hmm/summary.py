@@ -1,12 +1,16 @@
 """A fit as text and tables."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
+from zinflate.engines.hmm.flags import remedy
 from zinflate.engines.hmm.parameters import quantity_of
 from zinflate.engines.hmm.plots import state_name
+from zinflate.inference import wording
+from zinflate.inference.covariance import FEW_UNITS, Covariance
 from zinflate.output.document import Block, Heading, Note, Plot, interval, number
 
 if TYPE_CHECKING:
@@ -37,7 +41,7 @@ def summary_blocks(fit: "HmmFit") -> list[Block]:
         [] if fit.converged else [Note(f"NOT CONVERGED. Do not use these results. {fit.estimate.reason}")]
     )
     blocks += map(Note, fit.flags.values())
-    blocks.append(_description(fit))
+    blocks += [_description(fit), *filter(None, _about_errors(fit))]
     quantities = fit.parameters.index.map(quantity_of)
     for heading, members in _SECTIONS.items():
         if (chosen := quantities.isin(members)).any():
@@ -71,9 +75,31 @@ def _description(fit: "HmmFit") -> str:
         lines.append(estimate.posterior.describe())
     elif estimate.loglik is not None:
         lines.append(f"Maximum likelihood: log-likelihood {estimate.loglik:.2f}, AIC {fit.aic:.1f}, BIC {fit.bic:.1f}.")
+        lines.append(f"Standard errors: {wording.caption(given.errors, _covariance_used(fit))}.")
     else:
         lines.append("The parameters are stated, not estimated.")
     return "\n".join(lines)
+
+
+def _covariance_used(fit: "HmmFit") -> Covariance | None:
+    return None if fit.specification.errors == "model" else fit.estimate.covariance
+
+
+def _about_errors(fit: "HmmFit") -> Iterator[str]:
+    """Sentences, some empty, on how far the intervals can be trusted. A widened posterior has a flag instead."""
+    given, estimate, covariance = fit.specification, fit.estimate, fit.estimate.covariance
+    if covariance is None or "extra_dependence" in fit.flags:
+        return
+    units = covariance.components[-1]
+    if given.errors != "model" and estimate.posterior and 1 < units.count < FEW_UNITS:
+        yield (
+            f"There are only {units.count} {units.name}, too few to show whether they vary more than the model "
+            "allows. The posterior holds only as far as the model describes the dependence in the data."
+        )
+    elif given.errors != "model":
+        yield wording.few_units(given.errors, covariance)
+    if estimate.ratios is not None:
+        yield wording.extra_dependence(given.errors, covariance, estimate.ratios, remedy(given))
 
 
 def _coefficients(rows: pd.DataFrame, ratio: str) -> pd.DataFrame:
@@ -106,15 +132,23 @@ def _methods(fit: "HmmFit") -> str:
     if given.subject_effects and given.model == "hmm":
         text += " Each subject had its own lowest level and gap between levels."
     text += " Missing counts were taken as missing at random. "
+    if fit.estimate.loglik is None and fit.estimate.posterior is None:
+        return text + "The parameters were stated, not estimated."
     if fit.estimate.posterior is None:
-        return text + "Intervals are Wald intervals from the observed information."
+        return text + wording.methods_sentence(given.errors, _covariance_used(fit))
     scaled = given.prior == "default" and fit.layout.parts["mean"].standardising is not None
-    return text + (
+    text += (
         f"Priors were zinflate's '{given.prior}' set, for the covariates {'standardised' if scaled else 'as stored'}, "
         f"with normal scales times {given.prior_scale:g} and a "
         f"lasso of rate {given.lasso:g} on the zero part. Estimates are posterior means with central 95% "
         "intervals."
     )
+    if "extra_dependence" in fit.flags:
+        text += (
+            " The data showed more dependence than the model allows, so the draws were widened about their mean to "
+            f"the spread of the {wording.caption(given.errors, fit.estimate.covariance)}."
+        )
+    return text
 
 
 def _checks(fit: "HmmFit") -> list[Block]:

@@ -1,0 +1,94 @@
+"""The information at a peak, and each subject's or cluster's share of it and of the score."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from zinflate.engines.hmm.design import Series
+from zinflate.engines.hmm.optimum import Peak, Search
+from zinflate.inference.covariance import Covariance
+from zinflate.inference.units import Units, most_listed, sum_by
+
+_STEP = 1e-6
+# The most numbers in the units' information matrices together.
+_MOST_NUMBERS = 2**24
+
+
+class _Level(NamedTuple):
+    """The subjects, or their clusters. Of all their `scores` (units, P), the `listed` have `information` (.., P, P)."""
+
+    name: str
+    scores: np.ndarray
+    listed: np.ndarray
+    information: np.ndarray
+
+    def units(self, axes: np.ndarray) -> Units:
+        """Over the coordinates x, where the position is `axes @ x`."""
+        scores = self.scores @ axes
+        units = Units.of(scores[self.listed], axes.T @ self.information @ axes)
+        others = np.delete(scores, self.listed, 0)
+        return dataclasses.replace(units, others=len(others), other_products=others.T @ others if len(others) else None)
+
+
+@dataclass(frozen=True, eq=False)
+class Curvature:
+    """In the standard basis. `information` is the negated Hessian, of which `prior` is the prior's part."""
+
+    gradient: np.ndarray
+    information: np.ndarray
+    prior: np.ndarray
+    levels: list[_Level]
+
+    @classmethod
+    def at(cls, search: Search, peak: Peak) -> "Curvature":
+        """By differences of exact gradients."""
+        counted, groupings = _groupings(search.series)
+        gradient, scores = search.slopes(peak.problem, peak.position)
+        size, levels = len(gradient), []
+        for name, unit in groupings.items():
+            summed = sum_by(unit, scores[counted])
+            listed = _most_influential(summed)
+            levels.append(_Level(name, summed, listed, np.empty((len(listed), size, size))))
+        information, of_counts = np.empty((2, size, size))
+        for index, step in enumerate(_STEP * np.eye(size)):
+            moved, moved_scores = search.slopes(peak.problem, peak.position + step)
+            change = (scores - moved_scores)[counted] / _STEP
+            information[index], of_counts[index] = (gradient - moved) / _STEP, change.sum(0)
+            for level, unit in zip(levels, groupings.values(), strict=True):
+                level.information[:, index] = sum_by(unit, change)[level.listed]
+        prior = (information - of_counts) * peak.problem.prior.strength
+        return cls(gradient, (information + information.T) / 2, (prior + prior.T) / 2, levels)
+
+    def covariance(self, errors: str, axes: np.ndarray) -> Covariance:
+        """Of a position whose covariance under the model is `axes @ axes.T`.
+
+        For `model` it is the jackknife's, which that is judged by.
+        """
+        errors = "jackknife" if errors == "model" else errors
+        found = [
+            Covariance.of(errors, axes, level.units(axes), level.name, axes.T @ self.prior @ axes)
+            for level in self.levels
+        ]
+        # A few clusters seldom show the dependence that their many subjects do.
+        extra = any(covariance.extra_dependence for covariance in found)
+        return Covariance((dataclasses.replace(found[-1].components[0], extra_dependence=extra),))
+
+
+def _groupings(series: Series) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """The subjects with a count, and each one's unit by the units' name: itself, and then any cluster."""
+    counted, column = np.flatnonzero(series.panel.observed.any(0)), series.layout.specification.cluster
+    groupings = {"subjects": np.arange(len(counted))}
+    if column is not None:
+        groupings[f"clusters by '{column}'"] = np.unique(series.cells.clusters[counted], return_inverse=True)[1]
+    return counted, groupings
+
+
+def _most_influential(scores: np.ndarray) -> np.ndarray:
+    """The units whose scores have the most leverage; in all but a large cohort, every unit."""
+    count, size = scores.shape
+    most = min(most_listed(size), _MOST_NUMBERS // size**2)
+    if count <= most:
+        return np.arange(count)
+    return np.sort(np.argsort((np.linalg.qr(scores)[0] ** 2).sum(1))[-most:])
