@@ -173,6 +173,16 @@ def test_running_out_of_memory_is_a_message():
             runtime.float64(allocate)(2**55)
 
 
+def test_what_cannot_fit_in_the_jobs_memory_is_refused_before_it_is_tried(monkeypatch):
+    calendar = pd.DataFrame({"id": 1, "day": range(200), "drinks": 0})
+    calendar.to_parquet("days.parquet")
+    calendar.to_csv("days.csv.gz")
+    monkeypatch.setattr(runtime, "memory_bytes", lambda: 1000)
+    for source in (calendar, "days.parquet", "days.csv.gz"):
+        with pytest.raises(zi.InputError, match="GB of memory"):
+            zi.tlfb(source)
+
+
 @pytest.mark.parametrize(
     ("membership", "files", "environment", "cores", "memory"),
     [

@@ -18,6 +18,7 @@ from platformdirs import user_cache_path
 
 from zinflate import __version__
 from zinflate.errors import InputError
+from zinflate.resources import memory_bytes
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +53,12 @@ _PROGRAMS = _Programs()
 
 class OutOfMemory(InputError, MemoryError):
     """The job outgrew the memory that this process may use."""
+
+
+def check_memory(size: float, what: str) -> None:
+    """Refuse what cannot fit. Past its limit, a container or a Slurm job is killed without a word."""
+    if size > (limit := memory_bytes()):
+        raise OutOfMemory(f"{what} needs over {size / 1e9:,.2g} GB of memory, and this job has {limit / 1e9:,.2g} GB.")
 
 
 @contextmanager

@@ -87,7 +87,9 @@ def as_uses(frame: pd.DataFrame, contents: Contents, coding: Coding, timed: np.n
             continue
         unknown = (coding.unknown(find(frame, column))[part.rows] | (part.states == BLANK)) & timed[part.rows]
         part = part._replace(states=np.where(unknown, np.int8(USE), part.states))
-        empty = np.setdiff1d(np.flatnonzero(timed), part.rows) if name == UNNAMED else part.rows[:0]
+        unlisted = timed & (name == UNNAMED)
+        unlisted[part.rows] = False
+        empty = np.flatnonzero(unlisted)
         entries[name] = part.joined(Entries(empty, np.full(len(empty), USE, np.int8), np.full(len(empty), np.nan)))
         if count := np.count_nonzero(unknown) + len(empty):
             log.warning(

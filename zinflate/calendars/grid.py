@@ -7,9 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from zinflate.errors import InputError
+from zinflate.runtime import check_memory
 
 MAX_PERSON_DAYS = 200_000_000
 LONGEST_CALENDAR = 36_525  # days; a longer one has a mistyped year
+_BYTES_PER_DAY = 12  # at the least: its number, its period and whose it is
 
 
 @dataclass(frozen=True)
@@ -91,4 +93,5 @@ def covering(people: int, spans: list[tuple[np.ndarray, np.ndarray, np.ndarray]]
             f"The calendars span {grid.size:,} person-days, and the limit is {MAX_PERSON_DAYS:,}. "
             "Look for mistyped dates, or take fewer subjects at a time."
         )
+    check_memory(_BYTES_PER_DAY * grid.size, f"Counting {grid.size:,} person-days")
     return grid

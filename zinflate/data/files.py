@@ -16,13 +16,14 @@ from zinflate.data.columns import with_index_as_columns
 from zinflate.errors import InputError, suggestion
 from zinflate.inputs import file_of, protect
 from zinflate.progress import progress
-from zinflate.runtime import within_memory
+from zinflate.runtime import check_memory, within_memory
 
 Source: TypeAlias = pd.DataFrame | str | os.PathLike[str]
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 MAX_BYTES = 2 * 10**9
 MAX_CELLS = 10**9
+_COPIES_OF_TEXT = 3  # the bytes, the cells as text, and the table
 _BEYOND = "Keep only the columns you need, or load it yourself and pass the DataFrame."
 
 
@@ -85,6 +86,7 @@ def _delimited(path: Path, opener: Callable[..., Any] = open) -> pd.DataFrame:
         while piece := stream.read(1 << 22):
             content += piece
             _check_size(len(content))
+            check_memory(_COPIES_OF_TEXT * len(content), "it")
     return parse(content)
 
 
@@ -103,6 +105,7 @@ def _parquet(path: Path) -> pd.DataFrame:
             file = pyarrow.parquet.ParquetFile(stream)
             if file.metadata.num_rows * file.metadata.num_columns > MAX_CELLS:
                 raise InputError(f"it holds more than {MAX_CELLS:,} cells. {_BEYOND}")
+            check_memory(4 * file.metadata.num_rows * file.metadata.num_columns, "it")
             # Python's own dates end in the year 9999, and one later cell would fail the whole file.
             table = file.read().to_pandas(date_as_object=False)
     except MemoryError:
