@@ -16,12 +16,12 @@ from threadpoolctl import ThreadpoolController
 from zinflate.errors import InputError, check_choice
 from zinflate.resources import core_count, memory_bytes
 from zinflate.runtime import float64, uncached
+from zinflate_kernels import sizing
 from zinflate_kernels.compiling import ONE_CORE, WIDE
 from zinflate_kernels.padding import padded_size
 from zinflate_kernels.sharing import AXIS, is_shared
 
 GPU_WIDTH = 4096
-_GPU_CHUNK_SCALE = 64
 _WORKER = "zinflate-worker"
 
 T = TypeVar("T")
@@ -127,8 +127,7 @@ def require_memory(size: float, what: str) -> None:
 
 
 def current() -> Any:
-    chosen = jax.config.values["jax_default_device"]
-    return jax.local_devices(backend=chosen)[0] if chosen is None or isinstance(chosen, str) else chosen
+    return sizing.current_device()
 
 
 def name() -> str:
@@ -195,11 +194,11 @@ def run_all(
     static: tuple[Any, ...],
     shared: Any,
     items: Sequence[Any],
-    width: int | None = None,
+    width: int = 1,
     one_core: bool = False,
 ) -> list[Any]:
     """`function(*static, shared, item)` for each item, as NumPy arrays, with `width` items in a vmap."""
-    width = min(width or (1 if on_cpu() else GPU_WIDTH), padded_size(len(items), 1, 8))
+    width = min(width, padded_size(len(items), 1, 8))
     program = compiled(function, *static, batched=width > 1, one_core=one_core)
 
     def run(item: Any) -> Any:
@@ -229,7 +228,7 @@ def map_rows(
     A GPU takes larger chunks, unless they are `fixed` because they pick random streams.
     """
     count = jax.tree.leaves(rows)[0].shape[-1]
-    chunk *= 1 if fixed or on_cpu() or count < 64 * chunk else _GPU_CHUNK_SCALE
+    chunk *= 1 if fixed else min(sizing.block_scale(), padded_size(count // (8 * chunk), 1, 8))
     program = compiled(function, *static)
 
     def run(start: int) -> np.ndarray:

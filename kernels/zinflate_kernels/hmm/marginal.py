@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from zinflate_kernels import sharing
+from zinflate_kernels import sharing, sizing
 from zinflate_kernels.hmm.chain import total
 from zinflate_kernels.hmm.panel import Panel
 from zinflate_kernels.hmm.parameters import Model
@@ -66,7 +66,8 @@ class Rule(NamedTuple):
 
 def block_rows(times: int, nodes: int, rows: int) -> int:
     """The number of rows in a block: a power of two, or all of a few."""
-    return min(rows, max(8, 1 << (_BLOCK_CELLS // (times * max(nodes, 2))).bit_length() >> 1))
+    cells = _BLOCK_CELLS * sizing.block_scale()
+    return min(rows, max(8, 1 << (cells // (times * max(nodes, 2))).bit_length() >> 1))
 
 
 def log_integrand(model: Model, values: Array, panel: Panel, sites: Sites, nodes: Array) -> Array:

@@ -23,7 +23,6 @@ from zinflate_kernels.regression.layout import Layout, Tables
 
 MOST_EFFECTS = 4
 _MOST_TILES = 2048
-_GPU_LANE_SCALE = 64
 # In one call. XLA holds memory for every turn of its loops until the call ends.
 _MOST_BLOCKS = 1024
 # Work is counted in rows times nodes. A row without random effects costs about as much as four of those.
@@ -52,7 +51,7 @@ class Quadrature(Likelihood):
     def capacity(self, rules: Sequence[tuple[int, ...]]) -> stage.Capacity:
         if not self.axes:
             return stage.Capacity(0, 0)
-        blocks = packing.strip_capacity(max(len(arrangement.cells[0]) for arrangement in self.arrangements))
+        blocks = packing.block_capacity(self.arrangements)
         most = max(_tile_count(self.layout, rungs) for rungs in rules)
         return stage.Capacity(blocks, padded_size(most, 32 if self.axes < 3 else 256, 8))
 
@@ -71,7 +70,7 @@ class Blocks(Quadrature):
         samples, scalings = zip(*members, strict=True)
         self.layout = layout = packing.layout_of(samples[0], scalings)
         self.least_rungs, self.size, self.width = tiles.least_rungs(layout), layout.size, width
-        shape = packing.strip_shape(samples[0], 1 if device.on_cpu() else _GPU_LANE_SCALE)
+        shape = packing.strip_shape(samples[0], packing.lane_scale(layout))
         least_sample = max(2048, 100 * scalings[0].size)
         self.arrangements = [packing.arrange(*member, layout, shape, least_sample) for member in members]
         self.tables = self._on_device(list(zip(samples, scalings, self.arrangements, strict=True)))
@@ -131,7 +130,8 @@ class Blocks(Quadrature):
             # Dealt or not, a climb then has one program.
             first = stage.first_modes(self.layout, capacity, self.tables, np)
             tasks = [task._replace(modes=first) if task.modes is None else task for task in tasks]
-        return device.run_all(stage.climb, (self.layout, capacity), self.tables, tasks, self.width, one_core=True)
+        width = self.width or packing.batch_width(self.layout, self.arrangements[0].lanes, capacity.tiles)
+        return device.run_all(stage.climb, (self.layout, capacity), self.tables, tasks, width, one_core=True)
 
     def _run(self, capacity: stage.Capacity, tasks: list[stage.Task]) -> list[Maximum]:
         run = functools.partial(self._call, capacity._replace(blocks=min(capacity.blocks, _MOST_BLOCKS)))

@@ -1,6 +1,7 @@
 """Lay samples out as the kernels' tables."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import pandas as pd
 from zinflate import device
 from zinflate.engines.regression.sample import Sample
 from zinflate.engines.regression.scaling import Scaling
+from zinflate_kernels import sizing
 from zinflate_kernels.padding import padded_size, snug_size
 from zinflate_kernels.regression.layout import TRIALS, WEIGHT, Layout, Segment, Tables, Y, ordered_parts
 
@@ -20,8 +22,12 @@ _LEAST_STRIPS = 64
 # (depth, lanes) of a strip: rows alone; many subjects; a few long ones.
 _ROW_STRIP, _WIDE_STRIP, _DEEP_STRIP = (1, 512), (4, 32), (16, 8)
 _LEVEL_GROWTH = 8
+# A GPU's blocks are sized for a model and a rule this large, and shrink for larger ones.
+_USUAL_PARAMETERS, _USUAL_TILES = 64, 32
 # Past this, spare columns cost more than compiling does.
 _MOST_PADDED_ROWS = 3_000_000
+# Rows are laid out in runs that fit a core's cache, and the cores share the runs.
+_ROWS_AT_ONCE = 2**16
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +43,10 @@ class Arrangement:
     strip_counts: tuple[np.ndarray, ...]
     levels: tuple[int, ...]
     subjects: np.ndarray
+
+    @property
+    def lanes(self) -> int:
+        return self.cells[0].shape[-1]
 
     def dealt(self, first: int, step: int) -> "Arrangement":
         """Every `step`th block from the `first`."""
@@ -55,7 +65,7 @@ Member = tuple[Sample, Scaling, Arrangement]
 
 
 class Held(NamedTuple):
-    """The rows that a segment needs, and a weight for every row of the sample."""
+    """The rows that a segment needs, in order of subject, and a weight for every row of the sample."""
 
     rows: np.ndarray
     weights: np.ndarray
@@ -74,22 +84,37 @@ def layout_of(sample: Sample, scalings: Sequence[Scaling]) -> Layout:
     return Layout(distribution, widths, scalings[0].random[0].parts if scalings[0].random else ())
 
 
+def lane_scale(layout: Layout) -> int:
+    """How many times a CPU's lanes the device has room for."""
+    return max(sizing.block_scale() * _USUAL_PARAMETERS // padded_size(layout.size, _USUAL_PARAMETERS), 1)
+
+
+def batch_width(layout: Layout, lanes: int, tiles: int) -> int:
+    """How many climbs share a vmap: 1 on a CPU, and on a GPU as many as fill the lanes that it has room for."""
+    if device.on_cpu():
+        return 1
+    room = _WIDE_STRIP[1] * _USUAL_TILES / tiles if layout.effects else _ROW_STRIP[1]
+    # Each width is compiled anew, so they are powers of 8: the nearest to what there is room for.
+    return padded_size(int(lane_scale(layout) * room / lanes) // 2, 1, 8)
+
+
 def strip_shape(sample: Sample, scale: int) -> tuple[int, int]:
-    """`scale` multiplies the lanes, for a device that wants more work at once."""
+    """`scale` multiplies the lanes, as far as there are subjects of like length to fill them."""
     if not sample.groups:
         depth, lanes = _ROW_STRIP
-        return depth, lanes * min(scale, padded_size(len(sample.y) // (64 * lanes), 1, 8))
+        return depth, min(scale * lanes, padded_size(len(sample.y), lanes))
     lengths = np.sort(np.bincount(sample.groups[0]))[::-1]
 
     def cells(depth: int, lanes: int) -> int:
         return int((-(-lengths[::lanes] // depth)).sum()) * depth * lanes
 
-    if cells(*_WIDE_STRIP) > max(2 * cells(*_DEEP_STRIP), 1024):
-        return _DEEP_STRIP
-    depth, lanes = _WIDE_STRIP
+    (depth, least), most_cells = _WIDE_STRIP, max(2 * cells(*_DEEP_STRIP), 1024 * scale)
+    lanes = min(scale * least, padded_size(len(lengths), least))
+    while cells(depth, lanes) > most_cells:
+        if (lanes := lanes // 2) < least:
+            return _DEEP_STRIP
     # With so many nodes a row, padding costs more than the extra strips do.
-    depth //= 1 + (len(sample.terms.groupings[0].effects) > 3)
-    return depth, lanes * min(scale, padded_size(len(lengths) // (64 * lanes), 1, 8))
+    return depth // (1 + (len(sample.terms.groupings[0].effects) > 3)), lanes
 
 
 def arrange(sample: Sample, scaling: Scaling, layout: Layout, shape: tuple[int, int], least_sample: int) -> Arrangement:
@@ -122,22 +147,31 @@ def arrange(sample: Sample, scaling: Scaling, layout: Layout, shape: tuple[int, 
 
 def held_rows(sample: Sample, scaling: Scaling, layout: Layout) -> list[Held]:
     """For each segment. Of a subject's rows that are alike there, the first stands for all."""
-    distribution, found = layout.distribution, []
-    y, trials = sample.y, sample.covariates.trials
-    for segment in layout.segments:
-        rows = np.arange(len(y)) if segment.holds is None else np.flatnonzero(segment.holds(y, trials))
-        outcome = [np.log1p(y), np.log1p(trials)]
+    distribution, subjects = layout.distribution, sample.groups[0]
+    ends = np.bincount(subjects).cumsum()
+    cuts = np.unique(ends[np.searchsorted(ends, np.arange(_ROWS_AT_ONCE, len(subjects), _ROWS_AT_ONCE))])
+    runs = np.split(np.argsort(subjects, kind="stable"), cuts[cuts < len(subjects)])
+
+    def merge(segment: Segment, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if segment.holds is not None:
+            rows = rows[segment.holds(sample.y[rows], sample.covariates.trials[rows])]
+        y, trials = sample.y[rows], sample.covariates.trials[rows]
         if segment.parts == distribution.class_parts:
             outcome = [y == 0, distribution.is_counted(y, trials), distribution.ceiling & (trials > 1)]
-        columns = [values for channel, values in channels(segment, sample, scaling).items() if channel > WEIGHT]
+        else:
+            outcome = [np.log1p(y), np.log1p(trials)]
+        columns = [values[rows] for channel, values in channels(segment, sample, scaling).items() if channel > WEIGHT]
         # All are of order 1, so only rows that are alike share a sum with these unrelated factors.
         signature = sum(math.log(index + math.pi) * values for index, values in enumerate(outcome + columns))
-        codes = pd.factorize((sample.groups[0] + 1j * signature)[rows])[0]
+        codes = pd.factorize(subjects[rows] + 1j * signature)[0]
         first = np.diff(np.maximum.accumulate(codes), prepend=-1) > 0
-        weights = sample.weights
-        if not first.all():
-            weights = np.bincount(rows[first][codes], weights[rows], len(y))
-        found.append(Held(rows[first], weights))
+        return rows[first], np.bincount(codes, sample.weights[rows])
+
+    found = []
+    for segment in layout.segments:
+        merged = device.side_by_side(functools.partial(merge, segment), runs)
+        rows, totals = map(np.concatenate, zip(*merged, strict=True))
+        found.append(Held(rows, np.bincount(rows, totals, len(subjects))))
     return found
 
 
@@ -150,29 +184,36 @@ def place_subjects(
     seat[order] = np.arange(len(order))
     tables, strip_counts = [], []
     for rows, _ in held:
-        rows = rows[np.argsort(seat[sample.groups[0][rows]], kind="stable")]
-        seats = seat[sample.groups[0][rows]]
-        lengths = np.bincount(seats, minlength=levels[-1] * lanes)
-        strips = -(-lengths.reshape(-1, lanes).max(axis=1) // depth)
-        within = np.arange(len(rows)) - (lengths.cumsum() - lengths)[seats]
-        cells = np.full((strips.sum() * depth, lanes), -1)
-        cells[(strips.cumsum() - strips)[seats // lanes] * depth + within, seats % lanes] = rows
+        subjects = sample.groups[0][rows]
+        lengths = np.bincount(subjects, minlength=len(order))
+        strips = -(-np.maximum.reduceat(lengths[order], np.arange(0, len(order), lanes)) // depth)
+        first_cells = (strips.cumsum() - strips)[seat // lanes] * depth * lanes + seat % lanes
+        cells = np.full(strips.sum() * depth * lanes, -1)
+        # A subject's rows follow one another down its lane.
+        cells[(first_cells - (lengths.cumsum() - lengths) * lanes)[subjects] + np.arange(len(rows)) * lanes] = rows
         tables.append(cells.reshape(-1, depth, lanes))
         strip_counts.append(strips)
     return Arrangement(tuple(tables), tuple(weights for _, weights in held), tuple(strip_counts), levels, order)
 
 
-def strip_capacity(strips: int) -> int:
+def strip_capacity(strips: int, lanes: int) -> int:
     """Few sizes while memory is cheap, then finer steps."""
     coarse = padded_size(strips, _LEAST_STRIPS, 4)
-    return coarse if coarse <= 4096 else snug_size(strips, 1)
+    return coarse if coarse <= 4096 and lanes <= _ROW_STRIP[1] else snug_size(strips, 1)
+
+
+def block_capacity(arrangements: Sequence[Arrangement]) -> int:
+    """The blocks that a climb has room for. Spare ones save a CPU compiling, but a GPU copies them to the host."""
+    if device.on_cpu():
+        return strip_capacity(max(len(own.cells[0]) for own in arrangements), arrangements[0].lanes)
+    return snug_size(max(own.levels[-1] for own in arrangements), 1)
 
 
 def pack(layout: Layout, members: Sequence[Member], least_strips: int = 0) -> Tables:
     """The samples one after another."""
     arrangements = [arrangement for _, _, arrangement in members]
     strips = np.sum([[len(cells) for cells in arrangement.cells] for arrangement in arrangements], axis=0)
-    capacity = strip_capacity(max(least_strips, *strips.tolist()))
+    capacity = strip_capacity(max(least_strips, *strips.tolist()), arrangements[0].lanes)
     size = capacity * math.prod(arrangements[0].cells[0].shape[1:])
     device.require_memory(8 * size * sum(segment.channel_count for segment in layout.segments), "This fit")
     tables, bounds = [], []
@@ -181,15 +222,26 @@ def pack(layout: Layout, members: Sequence[Member], least_strips: int = 0) -> Ta
         start = 0
         for sample, scaling, arrangement in members:
             cells = arrangement.cells[index]
-            # Padding repeats the last row at weight 0, so that its arithmetic stays finite.
-            for channel, values in (channels(segment, sample, scaling) | {WEIGHT: arrangement.weights[index]}).items():
-                table[start : start + len(cells), channel] = values[cells]
-            table[start : start + len(cells), WEIGHT] *= cells >= 0
+            columns = channels(segment, sample, scaling) | {WEIGHT: arrangement.weights[index]}
+            _fill(table[start : start + len(cells)], cells, columns)
             start += len(cells)
         ends = np.concatenate([[0], *(arrangement.strip_counts[index] for arrangement in arrangements)]).cumsum()
         tables.append(table)
         bounds.append(np.append(ends, np.full(capacity + 1 - len(ends), ends[-1])))
     return Tables._make((tuple(tables), tuple(bounds)))
+
+
+def _fill(table: np.ndarray, cells: np.ndarray, columns: dict[int, np.ndarray]) -> None:
+    step = -(-_ROWS_AT_ONCE // math.prod(cells.shape[1:]))
+
+    def fill(first: int) -> None:
+        strips, rows = table[first : first + step], cells[first : first + step]
+        # Padding repeats the last row at weight 0, so that its arithmetic stays finite.
+        for channel, values in columns.items():
+            strips[:, channel] = values[rows]
+        strips[:, WEIGHT] *= rows >= 0
+
+    device.side_by_side(fill, range(0, len(cells), step))
 
 
 def channels(segment: Segment, sample: Sample, scaling: Scaling) -> dict[int, np.ndarray]:
