@@ -7,7 +7,7 @@ from typing import Any
 from zinflate.formula import grammar
 from zinflate.formula.bases import BASES
 from zinflate.formula.expressions import expression
-from zinflate.formula.grammar import BINDING, Call, Node
+from zinflate.formula.grammar import BINDING, Call, Name, Node
 from zinflate.formula.syntax import pieces, tokens
 
 Fields = dict[str, Any]
@@ -22,6 +22,9 @@ def _respelled(call: Call) -> Call:
         looser = isinstance(node, Call) and node.is_infix and BINDING[node.function] < BINDING[call.function]
         return Call.of("(", node) if looser else node
 
+    # T and F were always columns.
+    quoted = (Name(f"`{node.text}`") if node.text in ("T", "F") else node for node in call.arguments)
+    call = Call(call.function, tuple(quoted), call.keywords)
     if call.is_infix:
         return Call.of(call.function, *map(bracketed, call.arguments))
     # The second argument of factor was its coding.

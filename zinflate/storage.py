@@ -16,6 +16,7 @@ import pandas as pd
 
 from zinflate.atomic import replacing
 from zinflate.errors import InputError
+from zinflate.inputs import SAVED_RESULT, protect
 from zinflate.migration import UPGRADES
 
 FORMAT_VERSION = 3
@@ -57,7 +58,7 @@ def stored(name: str) -> Callable[[T], T]:
 
 
 def save(value: Any, path: str | os.PathLike[str], include_data: bool = False) -> None:
-    with replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
+    with replacing(path, private=include_data) as scratch, zipfile.ZipFile(scratch, "w") as archive:
         content = _Writer(archive, include_data).encode(value)
         index = {"format": "zinflate", "version": FORMAT_VERSION, "content": content}
         archive.writestr("zinflate.json", json.dumps(index), zipfile.ZIP_DEFLATED)
@@ -75,13 +76,15 @@ def load(path: str | os.PathLike[str]) -> Any:
                     f"'{path}' has format version {index['version']}, and this zinflate reads up to "
                     f"{FORMAT_VERSION}. Upgrade zinflate."
                 )
-            return _decode(index["content"], archive, UPGRADES if index["version"] < 3 else {})
+            value = _decode(index["content"], archive, UPGRADES if index["version"] < 3 else {})
     except InputError:
         raise
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise InputError(f"Cannot open '{path}': {error.strerror}.") from error
     except _DAMAGE as error:
         raise InputError(f"'{path}' is truncated, damaged or not a saved zinflate result.") from error
+    protect(path, [SAVED_RESULT, type(value).__name__])
+    return value
 
 
 _DAMAGE = (

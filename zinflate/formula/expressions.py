@@ -14,21 +14,32 @@ import numpy as np
 import pandas as pd
 
 from zinflate.data import columns
+from zinflate.data.value_labels import codes_of
 from zinflate.errors import InputError, suggestion
 from zinflate.formula import dates, factors, grammar
 from zinflate.formula.bases import BASES
-from zinflate.formula.factors import CODINGS, CONVERSIONS, OF_GROUPS, OF_NUMBERS, Coding, Factor, Memory
+from zinflate.formula.factors import (
+    CODINGS,
+    CONVERSIONS,
+    OF_GROUPS,
+    OF_NUMBERS,
+    OF_SEVERAL_GROUPS,
+    Coding,
+    Factor,
+    Memory,
+)
 from zinflate.formula.functions import ELEMENTWISE, OPERATORS, ROUNDINGS, SUMMARIES, VECTORS
 from zinflate.formula.grammar import COMPARISONS, Call, Literal, Name, Node
 from zinflate.formula.rows import Reader, Rows
 from zinflate.formula.syntax import is_name, pieces
 
-_OWN_FUNCTIONS = ("I", "ifelse", "as.Date")
+_OWN_FUNCTIONS = ("I", "as.vector", "ifelse", "as.Date")
 _TABLES = ELEMENTWISE | SUMMARIES | BASES | OF_GROUPS | OF_NUMBERS | CONVERSIONS | CODINGS | VECTORS
 _FUNCTIONS = (*_OWN_FUNCTIONS, *filter(is_name, _TABLES))
 _ROW_BY_ROW = {*OPERATORS, *ELEMENTWISE, *_OWN_FUNCTIONS, *VECTORS, "(", "%in%"}
 _JUMPS = {*COMPARISONS, *ROUNDINGS, *OF_NUMBERS, "%in%", "%%", "%", "%/%", "as.integer"}
-# R's T and F are names that a column may have too, so they are logicals only as the values of these.
+# R's T and F are names that a column may have too, so they are logicals only as the values of these,
+# after a column and `==` or `!=`, and as the outcomes of `ifelse`.
 _SWITCHES = {"raw", "center", "scale", "intercept", "right", "include.lowest", "labels", "na.rm", "ordered", "drop"}
 _UNSUPPORTED = {
     ("ar1", "ou", "cs", "toep", "homdiag", "homcs", "mat", "gau", "rr", "propto", "gr", "mm"): (
@@ -66,7 +77,7 @@ class Expression:
     def grouped(self) -> set[Node]:
         """The arguments that a function takes as groups."""
         calls = (call for call in self.calls if call.function in OF_GROUPS)
-        return {node for call in calls for node in call.arguments[: None if call.function == "interaction" else 1]}
+        return {node for call in calls for node in call.arguments[: None if call.function in OF_SEVERAL_GROUPS else 1]}
 
     @property
     def learns(self) -> bool:
@@ -150,11 +161,12 @@ def _with_constants(call: Call) -> Call:
             return node
         if node.text in ("pi", "np.pi"):
             return Literal(node.text, np.pi)
-        if node.text in ("T", "F") and call.keywords[index] in _SWITCHES:
+        compared = call.function in ("==", "!=", "ifelse") and index and not isinstance(call.arguments[0], Literal)
+        if node.text in ("T", "F") and (compared or call.keywords[index] in _SWITCHES):
             return Literal(node.text, node.text == "T")
         codings = [node.text, f"contr.{node.text}"] if call.function in OF_GROUPS and index else []
         coding = next((name for name in codings if name in CODINGS), None)
-        return Call.of(coding) if coding and call.function != "interaction" else node
+        return Call.of(coding) if coding and call.function not in OF_SEVERAL_GROUPS else node
 
     arguments = tuple(constant(index, node) for index, node in enumerate(call.arguments))
     return Call(call.function.removeprefix("np."), arguments, call.keywords)
@@ -173,6 +185,8 @@ class _Evaluation:
         if isinstance(node, Name):
             return self._column(node)
         function, arguments = node.function, node.arguments
+        if self.learning and function in ("==", "!=", "ifelse"):
+            self._check_logicals(node)
         if function in (*COMPARISONS, "%in%"):
             return self._compared(node)
         if function in OPERATORS or function in ELEMENTWISE:
@@ -204,6 +218,14 @@ class _Evaluation:
             raise InputError(f"The term '{self.expression.text}' does arithmetic on text or groups.")
         return np.asarray(value, float) if np.ndim(value) else np.float64(value)
 
+    def _check_logicals(self, call: Call) -> None:
+        for node in call.arguments:
+            if isinstance(node, Literal) and node.text in ("T", "F") and node.text in self.rows.frame.columns:
+                raise InputError(
+                    f"In '{self.expression.text}', {node.text} could be the column or the logical. "
+                    f"Write `{node.text}` in backticks, or {str(node.value).upper()}."
+                )
+
     def _column(self, node: Name) -> Any:
         name, column = node.name, self.rows.column(node.name)
         if self.learning and column is not None and ((dated := dates.holds_dates(column)) or is_logical(column)):
@@ -223,7 +245,8 @@ class _Evaluation:
             return Factor(values, kind="values")
         # A level that no row has still counts in the positions of the others.
         groups = values.set_categories(column.cat.categories) if self.learning else values
-        return Factor(groups, kind="ordered" if column.cat.ordered else "factor")
+        kind = "values" if codes_of(groups) else "factor"
+        return Factor(groups, kind="ordered" if column.cat.ordered else kind)
 
     def _elementwise(self, call: Call) -> Any:
         pairs = zip(call.keywords, call.arguments, strict=True)
@@ -253,7 +276,7 @@ class _Evaluation:
                 for label in labels:
                     # A misspelt level is refused, but a range such as 1:4 may have gaps.
                     if self.learning and (isinstance(label, str) or len(labels) == 1):
-                        factors.position(x.levels, label)
+                        x.position(label)
                 return (x.places(labels) >= 0) != (symbol == "!=")
             if isinstance(other, str) and (call.text in self.state or (self.learning and x.kind == "ordered")):
                 memory = Memory(self.state.setdefault(call.text, {}), self.learning)

@@ -1,6 +1,7 @@
 """R's functions that make, order and code factors."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from zinflate.data import columns
+from zinflate.data.value_labels import as_quantity, codes_of
 from zinflate.errors import suggestion
 from zinflate.formula import dates
 from zinflate.formula.functions import MAX_VECTOR
@@ -34,9 +36,16 @@ class Factor:
         return list(self.groups.categories.tolist())
 
     def places(self, levels: Iterable[Any]) -> np.ndarray:
-        """Each row's index in `levels`, or -1."""
-        known = lookup(levels)
-        return np.array([*(known.get(spelling(level), -1) for level in self.levels), -1])[self.groups.codes]
+        """Each row's index in `levels`, or -1. The code of a value label may stand for it."""
+        known, codes = lookup(levels), codes_of(self.groups)
+        by_code = {label: known.get(spelling(code), -1) for label, code in codes.items()}
+        found = (known.get(spelling(level), by_code.get(level, -1)) for level in self.levels)
+        return np.array([*found, -1])[self.groups.codes]
+
+    def position(self, label: Any) -> int:
+        """The index of a level, which may be given by the code of its value label."""
+        labels = {spelling(code): level for level, code in codes_of(self.groups).items()}
+        return position(self.levels, label if label in self.levels else labels.get(spelling(label), label))
 
 
 @dataclass(frozen=True)
@@ -146,12 +155,13 @@ def _first(x: Factor, index: int) -> Factor:
 
 
 def _relevel(memory: Memory, x: Any, ref: Any) -> Factor:
-    """A number is the position of a factor's level. Where R has no such meaning for it, it is the level."""
+    """A number is the position of a level, unless `x` is a plain column of numbers, which R would refuse."""
     x = as_factor(x)
     if not memory.learning:
         return x
-    counted = x.kind != "values" and isinstance(ref, float) and ref in range(1, len(x.levels) + 1)
-    return _first(x, int(ref) - 1 if counted else position(x.levels, ref))
+    is_factor = x.kind != "values" or np.isnan(_values(x)).all()
+    counted = is_factor and isinstance(ref, float) and ref in range(1, len(x.levels) + 1)
+    return _first(x, int(ref) - 1 if counted else x.position(ref))
 
 
 def _coded(
@@ -175,7 +185,7 @@ def _coded(
             raise ValueError(f"base is the position of a level, from 1 to {count}.")
         return _first(x, int(base) - 1)
     if (label := contr.reference if base is None else base) is not None:
-        return _first(x, position(x.levels, label))
+        return _first(x, x.position(label))
     return _first(x, count - 1) if contr.contrasts == "SAS" else Factor(x.groups, contr.contrasts)
 
 
@@ -202,6 +212,12 @@ def _cut(
     if len(names) != len(edges) - 1:
         raise ValueError(f"it has {len(edges) - 1} intervals but {len(names)} labels.")
     return Factor(_labelled(codes, names), *(("poly", "ordered") if ordered_result else ()))
+
+
+def _find_interval(memory: Memory, x: np.ndarray, vec: Any) -> np.ndarray:
+    if (edges := _listed(vec)) != sorted(edges):
+        raise ValueError("its breaks must be in increasing order.")
+    return np.where(np.isnan(x), np.nan, np.searchsorted(np.array(edges, float), x, "right"))
 
 
 def _breaks(x: np.ndarray, breaks: list[Any]) -> list[float]:
@@ -243,11 +259,17 @@ def _interaction(memory: Memory, *x: Any, drop: bool = True, sep: str = ".", lex
     return Factor(pd.Categorical.from_codes(combined, [sep.join(cell) for cell in zip(*words, strict=True)]))
 
 
+def _values(x: Factor) -> np.ndarray:
+    """The number that each level spells or is the value label of; NaN for any other."""
+    levels = pd.Series(pd.Categorical.from_codes(np.arange(len(x.levels)), x.groups.categories))
+    return np.asarray(pd.to_numeric(as_quantity(levels).astype(object), errors="coerce"), float)
+
+
 def _as_numeric(memory: Memory, x: Any) -> Any:
     """A factor's levels count from 1, but text that spells numbers is those numbers."""
     if not isinstance(x, Factor):
         return 1.0 * x
-    values = pd.to_numeric(pd.Series(x.levels, dtype=object), errors="coerce").to_numpy(float)
+    values = _values(x)
     if "levels" in memory.state or (memory.learning and (x.kind != "values" or np.isnan(values).any())):
         return ranks(memory, x)
     return np.append(values, np.nan)[x.groups.codes]
@@ -255,6 +277,11 @@ def _as_numeric(memory: Memory, x: Any) -> Any:
 
 def _as_character(memory: Memory, x: Any) -> Factor:
     return Factor(as_factor(texts(as_factor(x))).groups, kind="values")
+
+
+def _paste(memory: Memory, *x: Any, sep: str = " ") -> Factor:
+    joined = functools.reduce(lambda left, right: left + sep + right, map(texts, x))
+    return dataclasses.replace(as_factor(joined), kind="values")
 
 
 def texts(x: Any) -> Any:
@@ -266,7 +293,9 @@ def texts(x: Any) -> Any:
 
 
 def _treatment(n: Any = None, base: Any = None) -> Coding:
-    return Coding("treatment", reference=n) if isinstance(n, str) else Coding("treatment", n, base)
+    if isinstance(n, str):
+        return Coding("treatment", reference=n)
+    return Coding("treatment", len(n) if isinstance(n, list) else n, base)
 
 
 CODINGS: dict[str, Any] = {
@@ -278,7 +307,7 @@ CODINGS: dict[str, Any] = {
     "Treatment": lambda reference=None: Coding("treatment", reference=reference),
     "Sum": lambda: Coding("sum"),
 }
-# These take a plain column as groups: the first argument, or every one for `interaction`.
+# These take a plain column as groups: the first argument, or every one for those `OF_SEVERAL_GROUPS`.
 OF_GROUPS: dict[str, Callable[..., Any]] = {
     "factor": _factor,
     "as.factor": lambda memory, x: x if isinstance(x, Factor) and x.kind != "values" else _factor(memory, x),
@@ -289,7 +318,10 @@ OF_GROUPS: dict[str, Callable[..., Any]] = {
     "relevel": _relevel,
     "C": _coded,
     "interaction": _interaction,
+    "paste": _paste,
+    "paste0": lambda memory, *x: _paste(memory, *x, sep=""),
 }
+OF_SEVERAL_GROUPS = ("interaction", "paste", "paste0")
 CONVERSIONS: dict[str, Callable[..., Any]] = {
     "as.numeric": _as_numeric,
     "as.double": _as_numeric,
@@ -297,6 +329,7 @@ CONVERSIONS: dict[str, Callable[..., Any]] = {
 }
 OF_NUMBERS: dict[str, Callable[..., Any]] = {
     "cut": _cut,
+    "findInterval": _find_interval,
     "weekdays": lambda memory, x: as_factor(dates.calendar(x).day_name().to_numpy(object)),
     "months": lambda memory, x: as_factor(dates.calendar(x).month_name().to_numpy(object)),
 }

@@ -21,6 +21,15 @@ def _difftime(time1: Any, time2: Any, *, units: str = "days") -> Any:
     return (time1 - time2) / _DAYS_IN[units]
 
 
+def _round(x: Any, digits: float = 0) -> Any:
+    """As in R, the nearer of the two candidates as doubles hold them, or the even one if they are equally near."""
+    size, scale = np.abs(x), 10.0 ** int(digits)
+    steps = np.floor(size * scale)
+    down, up = steps / scale, np.ceil(size * scale) / scale
+    nearer = (size - down < up - size) | ((size - down == up - size) & (steps % 2 == 0))
+    return np.sign(x) * np.where(nearer, down, up)
+
+
 def _seq(from_: float, to: float, by: float | None = None, length_out: float | None = None) -> list[float]:
     if by is not None and length_out is not None:
         raise ValueError("give by or length.out, not both.")
@@ -47,16 +56,17 @@ ROUNDINGS: dict[str, Callable[..., Any]] = {
     "ceiling": _of_one(np.ceil),
     "trunc": _of_one(np.trunc),
     "sign": _of_one(np.sign),
-    "round": lambda x, digits=0: np.round(x, int(digits)),
+    "round": _round,
     "as.logical": lambda x: x != 0,
     "xor": lambda x, y: np.logical_xor(x, y),
 }
-_OF_ONE = ("log2", "log10", "log1p", "exp", "expm1", "sqrt", "abs", "sin", "cos", "tan", "tanh")
+_OF_ONE = ("log2", "log10", "log1p", "exp", "expm1", "sqrt", "abs", "sin", "cos", "tan", "sinh", "cosh", "tanh")
 ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "log": lambda x, base=None: np.log(x) if base is None else np.log(x) / np.log(base),
     **{name: _of_one(getattr(np, name)) for name in _OF_ONE},
-    "atan": _of_one(np.arctan),
-    "asinh": _of_one(np.arcsinh),
+    **{f"a{name}": _of_one(getattr(np, f"arc{name}")) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    "sinpi": lambda x: np.sin(np.pi * x),
+    "cospi": lambda x: np.cos(np.pi * x),
     "plogis": lambda q: 1 / (1 + np.exp(-q)),
     "qlogis": lambda p: np.log(p) - np.log1p(-p),
     "pmin": lambda *x: functools.reduce(np.minimum, x),

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
+from zinflate.errors import InputError
 from zinflate.formula.syntax import LITERALS, NUMBER, STRING, is_name, tokens
 
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
@@ -105,6 +106,10 @@ class _Reader:
     def expression(self, floor: int) -> Node:
         """Read for as long as the operators bind more tightly than `floor`."""
         left = self._operand()
+        if self.ahead[-1] == "[":
+            raise InputError(
+                f"Indexing, as in '{left.text}[...]', is not supported. Add the term to the table as a column."
+            )
         while (power := self.binding.get(self.ahead[-1], 0)) > floor:
             symbol = self.ahead.pop()
             # Powers group from the right, and comparisons not at all.
