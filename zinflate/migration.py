@@ -27,10 +27,12 @@ def _respelled(call: Call) -> Call:
     call = Call(call.function, tuple(quoted), call.keywords)
     if call.is_infix:
         return Call.of(call.function, *map(bracketed, call.arguments))
-    # The second argument of factor was its coding.
+    # factor, as.factor and relevel all took the arguments of C.
     coded = call.function in ("factor", "as.factor") and call.keywords[1:2] == (None,)
-    levelled = call.function in ("as.factor", "relevel") and "levels" in call.keywords
-    function = "C" if coded or levelled else "cr" if call.function == "ns" else call.function
+    options = (call.function == "as.factor" and any(call.keywords)) or (
+        call.function == "relevel" and "levels" in call.keywords
+    )
+    function = "C" if coded or options else "cr" if call.function == "ns" else call.function
     return Call(function, call.arguments, call.keywords)
 
 

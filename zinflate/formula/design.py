@@ -126,7 +126,7 @@ def _learn_variable(text: str, rows: Rows, table: Rows) -> tuple[Variable, np.nd
     levels = sorted(groups.categories[seen[1:] > 0].tolist(), key=lambda level: order.get(spelling(level), len(order)))
     if learnt.contrasts == "poly" and len(levels) > factors.MAX_POLYNOMIAL_LEVELS:
         raise InputError(f"'{text}' has more than the {factors.MAX_POLYNOMIAL_LEVELS} levels of polynomial contrasts.")
-    if len(levels) < 2:
+    if len(levels) < 2 and not seen[0]:
         raise InputError(f"'{text}' has fewer than two levels in the rows used. Remove it from the formula.")
     levels = [level if isinstance(level, int | float) else str(level) for level in levels]
     variable = Variable(text, state, levels, learnt.contrasts)

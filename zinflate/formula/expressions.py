@@ -41,10 +41,9 @@ _JUMPS = {*COMPARISONS, *ROUNDINGS, *OF_NUMBERS, "%in%", "%%", "%", "%/%", "as.i
 # R's T and F are names that a column may have too, so they are logicals only as the values of these,
 # after a column and `==` or `!=`, and as the outcomes of `ifelse`.
 _SWITCHES = {"raw", "center", "scale", "intercept", "right", "include.lowest", "labels", "na.rm", "ordered", "drop"}
+_COVARIANCES = "Random effects are unstructured, (1 + week | id), or independent, (1 + week || id)."
 _UNSUPPORTED = {
-    ("ar1", "ou", "cs", "toep", "homdiag", "homcs", "mat", "gau", "rr", "propto", "gr", "mm"): (
-        "Random effects are unstructured, (1 + week | id), or independent, (1 + week || id)."
-    ),
+    ("ar1", "ou", "cs", "toep", "homdiag", "homcs", "mat", "gau", "rr", "propto", "gr", "mm"): _COVARIANCES,
     ("s", "te", "ti", "t2", "gp", "lo", "pspline", "rcs"): "For a curve, write ns(x, df=4) or bs(x, df=5).",
     ("is.na",): "Rows with a missing value are dropped, so fill the column in first.",
     ("ave", "lag", "diff", "cumsum", "rank"): "Add it to the table as a column.",
@@ -125,7 +124,11 @@ def expression(text: str) -> Expression:
             f"Cannot read the term '{compact}'. A term may hold columns, numbers, arithmetic, comparisons and "
             "functions. Put an unusual column name in backticks."
         ) from None
-    for function in (call.function for call in found.calls):
+    for call in found.calls:
+        function, grouped = call.function, any(isinstance(n, Call) and n.function == "|" for n in call.arguments)
+        # glmmTMB names a covariance exp too.
+        if function == "exp" and grouped:
+            raise InputError(f"exp() in the term '{compact}' is not supported as a covariance. {_COVARIANCES}")
         if advice := next((advice for names, advice in _UNSUPPORTED.items() if function in names), None):
             raise InputError(f"{function}() in the term '{compact}' is not supported. {advice}")
         if is_name(function) and function not in _FUNCTIONS:
