@@ -90,7 +90,7 @@ def test_an_unseen_level_is_an_error():
         ("y ~ I(x.__class__)", "no column"),
         ("y ~ I((x).real)", "Cannot read"),
         ("y ~ {open('f', 'w')}", "Cannot read"),
-        ("y ~ I(x[0])", "Cannot read"),
+        ("y ~ I(x[0])", "Indexing"),
         ("y ~ np.load('f')", "unknown function"),
         ("y ~ lgo(x)", "Did you mean 'log'"),
         ("y ~ log(x)", "undefined in row 2"),
