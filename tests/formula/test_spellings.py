@@ -96,3 +96,32 @@ def test_bagel_reads_its_covariates_as_r_does():
     layout = Layout.learn(frame, "id", "week", ["dose"], ["drug"], "~ .", "~ flag:x", "none", False, None)
     assert layout.covariates.names == ["Intercept", "flag", "x"]
     assert layout.modifiers.names == ["Intercept", "flag[FALSE]:x", "flag[TRUE]:x"]
+
+
+def test_compare_reads_them_as_fit_does():
+    def logliks(formula, frame=FRAME, **arguments):
+        return sorted(zi.compare(formula, frame, **{"zeros": ["none"]} | arguments).table.loglik)
+
+    families = ["binomial", "poisson"]
+    want = logliks("y ~ x", trials="n", families=families)
+    assert logliks("cbind(y, rest) ~ x", families=families) == pytest.approx(want)
+    assert logliks("flag ~ x") == pytest.approx([zi.fit("used ~ x", FRAME, family="binomial", trials=1).loglik])
+    # Neither outcome is a covariate of the other.
+    want = sorted(zi.fit(f"{outcome} ~ x", FRAME, family="poisson").loglik for outcome in "yn")
+    assert logliks("y + n ~ .", FRAME[["y", "n", "x"]], families=["poisson"]) == pytest.approx(want)
+
+
+@pytest.mark.parametrize(
+    ("term", "name", "groups", "labels"),
+    [
+        ("cut(t, c(0, 4, 8, 16))", "t", pd.cut(FRAME.t, [0, 4, 8, 16]), ["(4,8] vs (0,4]", "(8,16] vs (0,4]"]),
+        ("ordered(dose)", "dose", FRAME.dose, ["1 vs 0", "2 vs 0"]),
+        ("factor(a, labels=c('x', 'y', 'z'))", "a", FRAME.a, ["q vs p", "r vs p"]),
+        ("relevel(factor(dose), ref=2)", "dose", FRAME.dose.map({1: 0, 0: 1, 2: 2}), ["0 vs 1", "2 vs 1"]),
+    ],
+)
+def test_the_effects_of_a_made_factor_are_differences_of_its_means(term, name, groups, labels):
+    found = zi.fit(f"y ~ {term}", FRAME, family="poisson").effects(name).query("component == 'total'")
+    means = FRAME.y.groupby(groups, observed=True).mean().to_numpy()
+    assert found.contrast.tolist() == labels
+    np.testing.assert_allclose(found.estimate, means[1:] - means[0], atol=1e-6)

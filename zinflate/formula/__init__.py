@@ -5,4 +5,7 @@ rows = Rows(frame)                                             # rows.py
 rows = rows.where(~rows.missing(columns_of(formula.fixed)))    # one mask for all of a model's parts
 design, matrix = Design.learn(formula.fixed, rows)             # design.py; matrix is (columns, rows)
 design.matrix(Rows(new_frame))                                 # the same columns for new data
+
+grammar.py reads R's expressions, terms.py expands them into terms, and expressions.py computes each variable.
+spellings.py turns `cbind`, `.`, `|` and glmmTMB's families into this package's arguments.
 """

@@ -89,7 +89,7 @@ SUMMARIES: dict[str, Any] = {
     "quantile": lambda x, probs=(0, 0.25, 0.5, 0.75, 1), *, na_rm=True: np.quantile(x, probs),
 }
 
-VECTORS: dict[str, Callable[..., list[Any]]] = {
+VECTORS: dict[str, Any] = {
     "c": _joined,
     "[": _joined,
     "seq": _seq,
