@@ -68,6 +68,7 @@ def test_every_verb_works(symptoms, model, monkeypatch, tmp_path, case):
     fit = zi.bagel(data, subject="id", time="years", items=items, drugs=drugs, chains=2, **options)
 
     assert "Not converged" in fit.summary() and json.dumps(fit.to_dict(), allow_nan=False)
+    assert ("by assumption" in fit.summary()) != sparse
     assert len(fit.edges) == len(fit.sizes) * len(items) * len(drugs) >= len(fit.select_edges())
     assert fit.clusters.index.equals(fit.membership.index) and len(fit.coclustering([3, "004"])) == 2
     assert fit.drug_use.visits.sum() == plain[drugs].to_numpy().sum() and fit.check().p.between(0, 1).all()

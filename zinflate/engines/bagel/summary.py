@@ -68,12 +68,16 @@ def summary_blocks(fit: "BagelFit") -> list[Block]:
     else:
         scale = "in the item's units" if fit.layout.outcomes.continuous else "on the latent scale (noise SD 1.41)"
         cut = f" Only the {MAX_SUMMARY_EDGES} most probable are shown." * (len(selected) > MAX_SUMMARY_EDGES)
+        chosen = (
+            f"{len(selected):,} of {len(edges):,} edges have a probability above 0.5; "
+            f"{1 - selected.probability.mean():.1%} of them are expected to be false."
+            if fit.sparse
+            else "Every edge is on by assumption, so its probability is no evidence of an effect."
+        )
         blocks += [
             shown(selected.nlargest(MAX_SUMMARY_EDGES, "probability").sort_index()),
-            f"{len(selected):,} of {len(edges):,} edges have a probability above 0.5; "
-            f"{1 - selected.probability.mean():.1%} of them are expected to be false.{cut} The estimate is "
-            f"the mean effect over the visits with the drug, {scale}; a positive one raises the score. "
-            f"{ASSOCIATIONS}",
+            f"{chosen}{cut} The estimate is the mean effect over the visits with the drug, {scale}; a positive one "
+            f"raises the score. {ASSOCIATIONS}",
         ]
     correlations = parameters.parameter.str.startswith("correlation")
     many = correlations.sum() > MAX_SUMMARY_CORRELATIONS
