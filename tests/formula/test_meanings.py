@@ -128,6 +128,13 @@ def test_the_code_of_a_value_label_stands_for_it(terms, tmp_path):
     design, matrix, _ = learn(terms, codes)
     np.testing.assert_array_equal(learn(terms, labelled)[1], matrix)
     np.testing.assert_array_equal(design.matrix(Rows(labelled)), matrix)
+    all_low = Rows(labelled).replace("arm", pd.Categorical(["low"] * len(codes)))
+    np.testing.assert_array_equal(design.matrix(all_low), design.matrix(Rows(codes.assign(arm=3))))
+
+
+def test_the_positions_of_a_categorical_hold_for_new_rows_of_plain_numbers():
+    design = learn("as.numeric(mg)", FRAME.assign(mg=pd.Categorical(10 * FRAME.dose, [20, 0, 10])))[0]
+    assert design.matrix(Rows(pd.DataFrame({"mg": [0, 20]})))[1].tolist() == [2, 1]
 
 
 @pytest.mark.parametrize(

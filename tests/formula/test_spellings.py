@@ -115,6 +115,7 @@ def test_compare_reads_them_as_fit_does():
     ("term", "name", "groups", "labels"),
     [
         ("cut(t, c(0, 4, 8, 16))", "t", pd.cut(FRAME.t, [0, 4, 8, 16]), ["(4,8] vs (0,4]", "(8,16] vs (0,4]"]),
+        ("cut(t, c(0, 8, 16), labels=FALSE)", "t", FRAME.t > 8, ["12 vs 4"]),
         ("ordered(dose)", "dose", FRAME.dose, ["1 vs 0", "2 vs 0"]),
         ("factor(a, labels=c('x', 'y', 'z'))", "a", FRAME.a, ["q vs p", "r vs p"]),
         ("relevel(factor(dose), ref=2)", "dose", FRAME.dose.map({1: 0, 0: 1, 2: 2}), ["0 vs 1", "2 vs 1"]),

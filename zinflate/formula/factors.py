@@ -267,10 +267,12 @@ def _values(x: Factor) -> np.ndarray:
 
 def _as_numeric(memory: Memory, x: Any) -> Any:
     """A factor's levels count from 1, but text that spells numbers is those numbers."""
+    if "levels" in memory.state:
+        return ranks(memory, as_factor(x))
     if not isinstance(x, Factor):
         return 1.0 * x
     values = _values(x)
-    if "levels" in memory.state or (memory.learning and (x.kind != "values" or np.isnan(values).any())):
+    if memory.learning and (x.kind != "values" or np.isnan(values).any()):
         return ranks(memory, x)
     return np.append(values, np.nan)[x.groups.codes]
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from zinflate.data import columns
+from zinflate.data.value_labels import codes_of
 from zinflate.errors import InputError
 
 Values: TypeAlias = np.ndarray | pd.Categorical
@@ -67,7 +68,11 @@ class Rows:
         return Rows(self.frame, self.index()[keep], replaced, self.cache)
 
     def replace(self, name: str, values: Values) -> "Rows":
-        """The same rows, had the column held `values`."""
+        """The same rows, had the column held `values`. Value labels keep their codes."""
+        column = self.column(name) if isinstance(values, pd.Categorical) else None
+        if column is not None and isinstance(column.array, pd.Categorical) and codes_of(column.array):
+            groups = pd.Categorical(values)
+            values = groups.rename_categories(groups.categories.set_names([column.array.categories.name]))
         return Rows(self.frame, self.positions, {**self.replaced, name: values}, self.cache)
 
     def index(self) -> np.ndarray:

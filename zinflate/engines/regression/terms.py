@@ -16,6 +16,7 @@ from zinflate.errors import InputError
 from zinflate.formula.design import Design, Variable
 from zinflate.formula.expressions import expression, quantity
 from zinflate.formula.rows import Reader, Rows
+from zinflate.formula.settings import settings_of
 from zinflate.storage import stored
 
 MAX_EFFECTS = 12
@@ -127,23 +128,7 @@ class Terms:
 
     def settings(self, name: str, rows: Rows) -> list[tuple[str, Any]]:
         """The values to compare a column at, each with a label, the reference first. A measurement has none."""
-        current, variables = rows.get(name, self.readers[name]), self.variables_of(name)
-        own = next((variable for variable in variables if variable.levels and list(variable.readers) == [name]), None)
-        if isinstance(current, pd.Categorical):
-            values = list(own.levels or []) if own and expression(own.text).column else list(current.categories)
-            if own and not expression(own.text).column:
-                places = own.places(Rows(pd.DataFrame({name: pd.Categorical(values, values)})))
-                values = [values[index] for index in np.argsort(places, kind="stable") if places[index] >= 0]
-            return [(str(value), value) for value in values]
-        if np.isin(current, (0, 1)).all():
-            return [("0", 0), ("1", 1)]
-        is_cut = own is not None and any(call.function == "cut" for call in expression(own.text).calls)
-        if own is None or (not is_cut and own.knows(rows.replace(name, current + 1)).all()):
-            return []
-        # One observed value stands for each interval, and the interval names it if nothing else depends on it.
-        middles = pd.Series(current).groupby(own.places(rows)).quantile(0.5, interpolation="lower")
-        alone, levels = all(variable.text == own.text for variable in variables), own.levels or []
-        return [(str(levels[place]) if alone else f"{value:g}", value) for place, value in middles.items()]
+        return settings_of(name, self.variables_of(name), rows, rows.get(name, self.readers[name]))
 
     def covariates(self, rows: Rows) -> Covariates:
         matrices = {design: design.matrix(rows) for design in set(self.designs.values())}
