@@ -1,10 +1,11 @@
 """What a search asks of a likelihood, and what it gets back."""
 
+import dataclasses
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -108,7 +109,10 @@ class Accuracy(Enum):
 
 @dataclass(frozen=True, eq=False)
 class Optimum:
-    """`loglik_error` and `shift` are what more quadrature nodes changed; `rivals` are lower maxima."""
+    """`loglik_error` and `shift` are what more quadrature nodes changed; `rivals` are lower maxima.
+
+    The peak includes any `pull`. `supremum` is how much higher the likelihood gets at infinite coefficients.
+    """
 
     peak: Peak
     loglik_error: float = 0.0
@@ -116,7 +120,39 @@ class Optimum:
     accuracy: Accuracy = Accuracy.FULL
     starts: int = 1
     rivals: tuple[float, ...] = ()
+    pull: Pull | None = None
+    supremum: float = 0.0
+
+    @property
+    def loglik(self) -> float:
+        """Without the pull, and without its constant."""
+        return self.peak.value + (self.pull.cost(self.peak.position) if self.pull else 0.0)
 
 
 T = TypeVar("T")
 Stages = Generator[list[Climb], list[Peak], T]
+
+
+def pulled(stages: Stages[T], pull: Pull) -> Stages[T]:
+    """The same stages on the log-likelihood less `pull.cost`."""
+
+    def joined(own: Pull | None) -> Pull:
+        if own is None:
+            return pull
+        precision = pull.precision + own.precision
+        force = own.precision @ (own.anchor - pull.anchor)
+        return Pull(precision, pull.anchor + np.linalg.lstsq(precision, force)[0])
+
+    peaks: Any = None
+    while True:
+        try:
+            wanted = stages.send(peaks)
+        except StopIteration as finished:
+            return finished.value
+        climbs = [dataclasses.replace(climb, pull=joined(climb.pull)) for climb in wanted]
+        peaks = yield climbs
+        for index, (own, both) in enumerate(zip(wanted, climbs, strict=True)):
+            if own.pull and both.pull:
+                # Two pulls differ from their sum by a constant.
+                constant = pull.cost(both.pull.anchor) + own.pull.cost(both.pull.anchor)
+                peaks[index] = dataclasses.replace(peaks[index], value=peaks[index].value - constant)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from zinflate import device
-from zinflate.engines.regression.climbs import Optimum, Pull, Stages
+from zinflate.engines.regression.climbs import Optimum, Pull, Stages, pulled
+from zinflate.engines.regression.finite import highest_finite, penalised
 from zinflate.engines.regression.likelihoods.base import Likelihood
 from zinflate.engines.regression.likelihoods.blocks import MOST_EFFECTS, Blocks, ShardedBlocks
 from zinflate.engines.regression.likelihoods.laplace import Laplace
@@ -45,8 +46,8 @@ def likelihood_of(sample: Sample, scaling: Scaling) -> Likelihood:
     return Laplace(sample, scaling)
 
 
-def run_stages(likelihood: Likelihood, jobs: Sequence[tuple[int, Stages[T]]], pull: Pull | None = None) -> list[T]:
-    """Drive each job, a member's number and its stages, to its end. `pull` acts on every climb."""
+def run_stages(likelihood: Likelihood, jobs: Sequence[tuple[int, Stages[T]]]) -> list[T]:
+    """Drive each job, a member's number and its stages, to its end."""
     results: dict[int, T] = {}
     answers: dict[int, Any] = dict.fromkeys(range(len(jobs)))
     while answers:
@@ -57,8 +58,6 @@ def run_stages(likelihood: Likelihood, jobs: Sequence[tuple[int, Stages[T]]], pu
             except StopIteration as finished:
                 results[index] = finished.value
         climbs = [(jobs[index][0], climb) for index, some in wanted.items() for climb in some]
-        if pull is not None:
-            climbs = [(member, dataclasses.replace(climb, pull=pull)) for member, climb in climbs]
         peaks = iter(likelihood.climb(climbs) if climbs else ())
         answers = {index: [next(peaks) for _ in some] for index, some in wanted.items()}
     return [results[index] for index in range(len(jobs))]
@@ -67,15 +66,26 @@ def run_stages(likelihood: Likelihood, jobs: Sequence[tuple[int, Stages[T]]], pu
 def search(
     likelihood: Likelihood, members: Sequence[tuple[Sample, Scaling]], seed: int, pull: Pull | None = None
 ) -> list[Optimum]:
-    """The highest maximum of each member."""
+    """Each member's maximum by its model's `penalty`, or the highest under a prior's `pull`."""
     jobs = []
     for member, (sample, scaling) in enumerate(members):
         rules = likelihood.level_count(member), likelihood.least_rungs, likelihood.allows
-        jobs.append((member, Search(scaling, Starts(sample, scaling, seed), *rules).run()))
-    optima = run_stages(likelihood, jobs, pull)
+        # A default fit is one answer to its data, whatever the seed.
+        stream = seed if pull or sample.terms.model.penalty == "none" else 0
+        own = Search(scaling, Starts(sample, scaling, stream), *rules)
+        jobs.append((member, pulled(own.run(), pull) if pull else _by_penalty(own, sample)))
+    optima = run_stages(likelihood, jobs)
     if pull:
         return optima
-    return [dataclasses.replace(found, peak=likelihood.with_exact_hessian(found.peak)) for found in optima]
+    return [dataclasses.replace(found, peak=likelihood.with_exact_hessian(found.peak, found.pull)) for found in optima]
+
+
+def _by_penalty(search: Search, sample: Sample) -> Stages[Optimum]:
+    penalty = sample.terms.model.penalty
+    if penalty == "weak":
+        return penalised(search, sample)
+    can_separate = search.starts.mixture and search.starts.has_class_terms
+    return highest_finite(search, sample) if penalty == "auto" and can_separate else search.run()
 
 
 def maximise_all(members: Sequence[tuple[Sample, Scaling]], seed: int, width: int | None = None) -> list[Optimum]:

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from zinflate.engines.regression import fitter
-from zinflate.engines.regression.climbs import FINE, Climb, Peak, Pull, Stages
+from zinflate.engines.regression.climbs import FINE, Climb, Peak, Pull, Stages, pulled
 from zinflate.engines.regression.estimates import Link
+from zinflate.engines.regression.finite import weak_penalty
 from zinflate.engines.regression.prediction import require_converged
 from zinflate.engines.regression.quantities import LINKS, infer_all, quantities, values_of
 from zinflate.engines.regression.replicates import independent_units, refit_all, resample
@@ -87,20 +88,22 @@ def _profile(fit: "RegressionFit") -> dict[str, np.ndarray]:
     scaling, wald = Scaling.of(fit.sample), infer_all(fit.terms, fit.estimates)
     likelihood = fitter.likelihood_of(fit.sample, scaling)
     rungs = likelihood.rungs_for(fit.integration.nodes if fit.integration else ())
-    (top,) = likelihood.climb([(0, Climb(scaling.position_of(fit.estimates.values), rungs, FINE))])
+    penalty = weak_penalty(fit.sample, scaling) if "penalised" in fit.flags else None
+    (top,) = likelihood.climb([(0, Climb(scaling.position_of(fit.estimates.values), rungs, FINE, pull=penalty))])
     links = [LINKS[quantity.kind] for quantity in quantities(fit.terms)]
     wanted = np.flatnonzero(wald.se > 0).tolist()
     modelled = infer_all(fit.terms, dataclasses.replace(fit.estimates, by_model=True))
     # The likelihood ratio is rescaled by the fit's errors over the model's (Rao and Scott 1984).
     reach = critical_values(wald.df[wanted]) * wald.se[wanted] / modelled.se[wanted]
     jobs = [
-        (0, _limit(fit.terms, scaling, top, index, links[index], sign, cutoff))
+        _limit(fit.terms, scaling, top, index, links[index], sign, cutoff)
         for index, cutoff in zip(wanted, reach.tolist(), strict=True)
         for sign in (-1, 1)
     ]
     limits = np.full((len(links), 2), np.nan)
     with progress("Profiling"):
-        limits[wanted] = np.reshape(fitter.run_stages(likelihood, jobs), (-1, 2))
+        found = fitter.run_stages(likelihood, [(0, pulled(job, penalty) if penalty else job) for job in jobs])
+    limits[wanted] = np.reshape(found, (-1, 2))
     return {"lower": limits[:, 0], "upper": limits[:, 1]}
 
 

@@ -37,11 +37,12 @@ def fit_sample(sample: Sample, seed: int) -> RegressionFit:
         converged=not verdict.failure,
         failure=verdict.failure,
         flags=verdict.flags,
-        loglik=peak.value + float(sample.constants.sum()),
+        loglik=optimum.loglik + float(sample.constants.sum()),
         marginal=marginal(sample, verdict.estimates.values),
         integration=integration_of(sample, scaling, optimum),
         starts=optimum.starts,
         rivals=optimum.rivals,
+        supremum=optimum.supremum,
         subject_loglik=subject_loglik,
         **sample_fields(sample, scaling),
     )

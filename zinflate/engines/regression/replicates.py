@@ -31,7 +31,7 @@ def refit_all(samples: Iterable[Sample], seed: int, width: int | None = None, er
             same = members and sample.covariates is members[-1][0].covariates
             members.append((sample, members[-1][1] if same else Scaling.of(sample)))
         for (sample, scaling), optimum in zip(members, fitter.maximise_all(members, seed, width), strict=True):
-            loglik = optimum.peak.value + float(sample.constants.sum())
+            loglik = optimum.loglik + float(sample.constants.sum())
             yield Refit(sample, judge(sample, scaling, optimum, errors), loglik, scaling.size)
 
 

@@ -47,6 +47,7 @@ class RegressionFit(Fit):
         flags: Each flag that applies, with what it means.
         marginal: `mean` and `p_zero`, averaged over the rows and the random effects.
         rivals: How far below this maximum the search found others.
+        supremum: How far above this fit the log-likelihood rises where the zero part's coefficients are unbounded.
         fingerprint: A digest of the outcomes used, by which fits to the same rows know each other.
         identifiers: Serial numbers, for each row of `data`, of the unused columns that seem to name people.
     """
@@ -69,6 +70,7 @@ class RegressionFit(Fit):
     data: pd.DataFrame | None = field(default=None, metadata=ROWS)
     subject_loglik: np.ndarray | None = field(default=None, metadata=ROWS)
     identifiers: dict[str, np.ndarray] | None = field(default=None, metadata=ROWS)
+    supremum: float = 0.0
 
     @property
     def model(self) -> Model:

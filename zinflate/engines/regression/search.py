@@ -5,8 +5,9 @@ stage, and a batch of fits gives the same answers as single ones.
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,6 +34,13 @@ _WAVE, _MOST_WAVES, _OFTEN = 24, 3, 4
 _WEAK_CURVATURE = 3.0
 
 
+class Race(NamedTuple):
+    """Rough peaks of the whole sample on the coarsest rule, and the number of starts that led to them."""
+
+    peaks: list[Peak]
+    starts: int
+
+
 @dataclass(frozen=True, eq=False)
 class Search:
     """The quadrature rule must end at `least_rungs` or above; `allows` says whether one is within the limits."""
@@ -48,7 +56,11 @@ class Search:
         return len(self.least_rungs)
 
     def run(self) -> Stages[Optimum]:
-        first = self.starts.first()
+        return (yield from self.conclude((yield from self.explore())))
+
+    def explore(self, given: Sequence[np.ndarray] = (), waves: int = _MOST_WAVES) -> Stages[Race]:
+        """Race the first starts and any `given`, then up to so many `waves` of random ones while in doubt."""
+        first = [*self.starts.first(), *given]
         peaks = yield from self._race(first, 0)
         tried, inflated = len(first), self.starts.mixture
         # A subsample ranks the peaks only roughly.
@@ -56,23 +68,28 @@ class Search:
         for level in range(self.level_count):
             if level:
                 peaks = yield from self._race([peak.position for peak in _contenders(peaks, margin)], level)
-            for _ in range(_MOST_WAVES if level <= (inflated and not self.scaling.random) else 0):
+            for _ in range(waves if level <= (inflated and not self.scaling.random) else 0):
                 if not self._in_doubt(peaks, inflated):
                     break
                 wider = self.starts.scattered(_WAVE // (1 if inflated else 6) // (4 if self.scaling.random else 1))
-                before, tried = _distinct(peaks)[0].value, tried + len(wider)
+                before, tried = distinct(peaks)[0].value, tried + len(wider)
                 peaks += yield from self._race(wider, level)
-                best_value = _distinct(peaks)[0].value
+                best_value = distinct(peaks)[0].value
                 found_by = sum(peak.value > best_value - _SAME_PEAK for peak in peaks)
                 # Where no climb ends, the fault is with the coarse rule and not with the starts.
                 hopeless = self.axes and all(peak.status != Status.CONVERGED for peak in peaks)
                 if best_value < before + _SAME_PEAK or found_by >= _OFTEN or hopeless:
                     break
+        return Race(peaks, tried)
+
+    def conclude(self, race: Race, eligible: Callable[[Peak], bool] = lambda _: True) -> Stages[Optimum]:
+        """Climb on from the race's leader. Only an `eligible` rival may take its place."""
+        peaks, tried = race
         leader, *others = _contenders(peaks, 3.0 if self.axes else 0.5)
         best = yield from self._settle(leader)
         others += yield from self._off_plateau(best.peak, leader)
-        best = yield from self._challenge(best, others)
-        rivals = [p.value - leader.value for p in _distinct(peaks)[1:] if p.status == Status.CONVERGED]
+        best = yield from self._challenge(best, list(filter(eligible, others)), eligible)
+        rivals = [p.value - leader.value for p in distinct(peaks)[1:] if p.status == Status.CONVERGED]
         return dataclasses.replace(best, starts=tried, rivals=tuple(rivals))
 
     def _off_plateau(self, peak: Peak, leader: Peak) -> Stages[list[Peak]]:
@@ -84,25 +101,25 @@ class Search:
         (again,) = yield [Climb(edge, (0,) * self.axes, ROUGH, self._patience)]
         return [again] if again.value > leader.value + 2 * ROUGH or not self._tails(again).any() else []
 
-    def _challenge(self, best: Optimum, others: list[Peak]) -> Stages[Optimum]:
+    def _challenge(self, best: Optimum, others: list[Peak], eligible: Callable[[Peak], bool]) -> Stages[Optimum]:
         """`best`, unless one of the `others` rises above it on its rule."""
         peak = best.peak
         if others and max(peak.rungs, default=0) > _MIDDLE_RUNG:
             # Most rivals are the coarse rule's doing, and a middling one is a cheaper way to find that out.
             middle = tuple(min(rung, _MIDDLE_RUNG) for rung in peak.rungs)
-            others = _distinct((yield [Climb(other.position, middle, ROUGH, _RACE_EVALUATIONS) for other in others]))
+            others = distinct((yield [Climb(other.position, middle, ROUGH, _RACE_EVALUATIONS) for other in others]))
             others = [other for other in others if other.value > peak.value - 1 and peak.distance(other) > 1]
         if not others:
             return best
-        rival = _distinct((yield [Climb(other.position, peak.rungs, FINE, self._patience) for other in others]))[0]
-        if not rival.value > peak.value + 1e-4 + best.loglik_error:
+        rival = distinct((yield [Climb(other.position, peak.rungs, FINE, self._patience) for other in others]))[0]
+        if not rival.value > peak.value + 1e-4 + best.loglik_error or not eligible(rival):
             return best
         settled = yield from self._settle(rival)
-        return settled if settled.peak.value > peak.value else best
+        return settled if settled.peak.value > peak.value and eligible(settled.peak) else best
 
     def _in_doubt(self, peaks: list[Peak], inflated: bool) -> bool:
         """Starts that disagree call for more, and so does a weakly determined mixture, which has many peaks."""
-        best, *others = _distinct(peaks)
+        best, *others = distinct(peaks)
         rivals = [peak for peak in others if peak.status == Status.CONVERGED]
         sloped = inflated and self.starts.has_class_terms and not self.scaling.random
         weak = sloped and best.axes[0][0] < _WEAK_CURVATURE
@@ -141,7 +158,7 @@ class Search:
         if lowest > 0:
             return peak
         starts = [peak.position + step * vectors[:, 0] for step in (-0.3, 0.3)]
-        best = _distinct((yield [Climb(start, peak.rungs, FINE, self._patience) for start in starts]))[0]
+        best = distinct((yield [Climb(start, peak.rungs, FINE, self._patience) for start in starts]))[0]
         return best if best.value > peak.value + 1e-3 else dataclasses.replace(peak, status=Status.CONVERGED)
 
     def _on_boundary(self, peak: Peak) -> bool:
@@ -172,7 +189,7 @@ class Search:
         return MOST_EVALUATIONS // 4 if self.scaling.random else MOST_EVALUATIONS
 
 
-def _distinct(peaks: list[Peak]) -> list[Peak]:
+def distinct(peaks: list[Peak]) -> list[Peak]:
     """The highest of each cluster of equal heights, highest first."""
     found: list[Peak] = []
     for peak in sorted(peaks, key=lambda peak: np.inf if peak.status == Status.NOT_FINITE else -peak.value):
@@ -182,5 +199,5 @@ def _distinct(peaks: list[Peak]) -> list[Peak]:
 
 
 def _contenders(peaks: list[Peak], margin: float) -> list[Peak]:
-    best, *others = _distinct(peaks)[:_CONTENDERS]
+    best, *others = distinct(peaks)[:_CONTENDERS]
     return [best, *(peak for peak in others if peak.value > best.value - margin)]

@@ -90,6 +90,8 @@ def _likelihood_blocks(fit: "RegressionFit") -> list[Block]:
         lines.append(f"Intervals and p-values use the model-based SE. The robust SE is the sandwich over {over}.")
     if fit.terms.groupings:
         lines.append(wording.integration_sentence(fit))
+    if fit.supremum >= 0.05:
+        lines.append(wording.supremum_sentence(fit))
     if fit.rivals:
         lines.append(
             f"This is the best of {fit.starts} starts. "

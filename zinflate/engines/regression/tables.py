@@ -89,6 +89,7 @@ def as_dict(fit: "RegressionFit") -> dict[str, Any]:
         "flags": list(fit.flags),
         "notes": fit.flags,
         "loglik": fit.loglik,
+        "supremum": fit.loglik + fit.supremum if fit.supremum else None,
         "n_obs": fit.n_obs,
         "n_params": fit.n_params,
         "n_groups": {grouping.name: grouping.count for grouping in fit.terms.groupings},

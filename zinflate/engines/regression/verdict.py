@@ -52,10 +52,13 @@ def judge(sample: Sample, scaling: Scaling, optimum: Optimum, errors: bool = Tru
         scaling.to_user @ position, *axes, scaling.aliased, singular, aliases=aliases(sample, scaling)
     )
     if errors and not flat.all():
-        covariance, plain = sandwich(sample, scaling, peak, (vectors * sds)[:, ~flat], None, scaling.to_user)
+        penalty = optimum.pull.precision if optimum.pull else None
+        covariance, plain = sandwich(sample, scaling, peak, (vectors * sds)[:, ~flat], penalty, scaling.to_user)
         by_model = sample.terms.model.errors == "model"
         estimates = dataclasses.replace(estimates, robust=vectors.T @ plain, covariance=covariance, by_model=by_model)
     flags = {} if failure else _limits(sample, scaling, estimates, position, vectors[:, flat])
+    if optimum.pull and not failure:
+        flags["penalised"] = _penalty_message(sample)
     if singular and not failure:
         flags["boundary_variance"] = _variance_message(sample, estimates)
     if optimum.accuracy == Accuracy.ROUGH and not failure:
@@ -132,6 +135,15 @@ def _limits(
             "intervals. A random slope needs a term that varies within groups."
         )
     return flags
+
+
+def _penalty_message(sample: Sample) -> str:
+    model = sample.terms.model
+    why = "" if model.penalty == "weak" else "The likelihood has no finite maximum as good as this fit. "
+    return (
+        f"{why}The coefficients of the {' and '.join(model.distribution.class_parts)} part are held by a weak penalty, "
+        "the default Bayesian priors, which draws them towards 0 where the data say little."
+    )
 
 
 def _zero_message(sample: Sample) -> str:

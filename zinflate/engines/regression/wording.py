@@ -65,6 +65,13 @@ def remedy(terms: Terms) -> str:
     return " or ".join([*filter(None, [dispersed]), structure, *others])
 
 
+def supremum_sentence(fit: "RegressionFit") -> str:
+    return (
+        f"The log-likelihood rises by about {fit.supremum:.1f} more where the zero part's coefficients grow without "
+        "limit, which only singles out some rows. Set penalty to none to see that fit."
+    )
+
+
 def errors_sentence(fit: "RegressionFit") -> str:
     return methods_sentence(fit.model.errors, None if fit.estimates.by_model else fit.estimates.covariance)
 

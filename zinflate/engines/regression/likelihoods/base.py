@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from zinflate.engines.regression.climbs import Climb, Peak, SubjectScores
+from zinflate.engines.regression.climbs import Climb, Peak, Pull, SubjectScores
 from zinflate_kernels.newton import Maximum, Status
 from zinflate_kernels.regression.stage import Task
 
@@ -27,7 +27,7 @@ class Likelihood(ABC):
     def climb(self, climbs: Sequence[tuple[int, Climb]]) -> list[Peak]:
         """The end of each member's climb."""
 
-    def with_exact_hessian(self, peak: Peak) -> Peak:
+    def with_exact_hessian(self, peak: Peak, pull: Pull | None) -> Peak:
         """A maximum with the Hessian that standard errors need, where a climb makes do with less."""
         return peak
 

@@ -152,8 +152,8 @@ class Nested(Quadrature):
 
         return weigh
 
-    def with_exact_hessian(self, peak: Peak) -> Peak:
-        return self._corrected(peak) if peak.status == Status.CONVERGED else peak
+    def with_exact_hessian(self, peak: Peak, pull: Pull | None) -> Peak:
+        return self._corrected(peak, pull) if peak.status == Status.CONVERGED else peak
 
     def _corrected(self, peak: Peak, pull: Pull | None = None) -> Peak:
         """With what the kernel leaves out of the Hessian, unless that is small beside the curvature on every axis."""
