@@ -22,7 +22,7 @@ def brute_force(fit, parameters, rows):
 
 
 def delta_error(fit, statistic):
-    steps = 1e-4 * (fit.estimates.axes * fit.estimates.sds).T
+    steps = 1e-4 * fit.estimates.used.root.T
     values = fit.estimates.values
     return np.linalg.norm([statistic(values + step) - statistic(values - step) for step in steps], axis=0) / 2e-4
 
@@ -32,7 +32,10 @@ def test_predictions_average_over_the_random_effects(weekly_fit):
     mean, zero = brute_force(weekly_fit, weekly_fit.estimates.values, new)
     np.testing.assert_allclose(weekly_fit.predict(new).estimate, mean, rtol=1e-4)
     found = weekly_fit.predict(new, "p_zero")
-    reach = 1.959964 * delta_error(weekly_fit, lambda p: stats.logistic.ppf(brute_force(weekly_fit, p, new)[1]))
+    logits = lambda p: stats.logistic.ppf(brute_force(weekly_fit, p, new)[1])  # noqa: E731
+    values, steps = weekly_fit.estimates.values, 1e-5 * np.eye(10)
+    gradient = np.column_stack([logits(values + step) - logits(values - step) for step in steps]) / 2e-5
+    reach = stats.t.ppf(0.975, weekly_fit.estimates.errors(gradient)[1]) * delta_error(weekly_fit, logits)
     np.testing.assert_allclose(found.upper, expit(stats.logistic.ppf(zero) + reach), rtol=1e-4)
     probabilities = np.array([weekly_fit.predict(new, "probability", count=k).estimate for k in range(8)])
     np.testing.assert_allclose([probabilities.sum(axis=0), np.arange(8) @ probabilities], [np.ones(3), mean], rtol=2e-4)

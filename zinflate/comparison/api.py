@@ -1,6 +1,7 @@
 """`zinflate.compare`."""
 
 import dataclasses
+import inspect
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,7 +12,7 @@ from zinflate import device as devices
 from zinflate.comparison import tests
 from zinflate.comparison.candidates import candidates
 from zinflate.comparison.nesting import nesting
-from zinflate.comparison.ranking import Entry, rank
+from zinflate.comparison.ranking import LEVEL, Entry, Tested, rank
 from zinflate.comparison.result import Comparison
 from zinflate.data.files import read
 from zinflate.engines.regression import wording
@@ -41,6 +42,9 @@ def compare(
     ceiling_formula: str | None = None,
     weights: str | None = None,
     integration: str = "auto",
+    errors: str = "jackknife",
+    cluster: str | None = None,
+    penalty: str = "auto",
     method: str = "ml",
     seed: int = 0,
     device: str = "auto",
@@ -59,22 +63,30 @@ def compare(
     check_whole("seed", seed, 0)
     check_choice("method", method, ("ml", "bayes"))
     check_choice("device", device, ("auto", "cpu", "gpu"))
+    if method == "bayes" and penalty != "auto":
+        raise InputError("penalty needs method ml. Under bayes, the priors hold the zero part.")
+    options = {
+        "trials": trials, "weights": weights, "integration": integration, "zero_formula": zero_formula,
+        "dispersion_formula": dispersion_formula, "ceiling_formula": ceiling_formula, "errors": errors,
+        "cluster": cluster, "penalty": penalty,
+    }  # fmt: skip
     with devices.using(device):
         if not isinstance(models, str):
+            _refuse_unused(options | {"data": data, "families": families, "zeros": zeros, "method": method})
             return _compare_fits(models, seed)
         if data is None:
             raise InputError("compare needs data to fit a formula to.")
-        options = {
-            "trials": trials,
-            "weights": weights,
-            "integration": integration,
-            "zero_formula": zero_formula,
-        }
-        options |= {"dispersion_formula": dispersion_formula, "ceiling_formula": ceiling_formula}
         families, zeros = ([choice] if isinstance(choice, str) else choice for choice in (families, zeros))
         frame = read(data)
         wanted = [m for each in outcomes(models) for m in candidates(models, each, frame, families, zeros, options)]
         return _compare_candidates(wanted, frame, method, seed)
+
+
+def _refuse_unused(arguments: dict[str, Any]) -> None:
+    for name, value in arguments.items():
+        default = inspect.signature(compare).parameters[name].default
+        if not (value is default or (isinstance(value, str) and value == default)):
+            raise InputError(f"{name} is for a formula. Given fits are compared as they are, so set it in each fit.")
 
 
 def _compare_candidates(models: list[Model], frame: pd.DataFrame, method: str, seed: int) -> Comparison:
@@ -152,34 +164,33 @@ def _check_comparable(one: RegressionFit, other: RegressionFit, both: str) -> No
         )
 
 
-def _test(pair: tuple[Entry, Entry], seed: int, simplify: bool) -> dict[str, Any] | None:
+def _test(pair: tuple[Entry, Entry], seed: int, simplify: bool) -> Tested | None:
     """With `simplify`, only single additions are tested, and none by bootstrap."""
     first, second = pair
     small, large = first.fit, second.fit
     assert small and large
-    nested, label, found = nesting(small, large), second.label, None
-    if nested is None:
+    if (nested := nesting(small, large)) is None:
         own = first.contributions, second.contributions
         found = tests.vuong(small, large, (own[0], own[1])) if own[0] and own[1] else None
-    elif small.n_params < large.n_params:
-        parts = [part for part in nested.added if part != "variance"]
-        if nested.boundaries > 1 and len(parts) == 1:
-            # The part as a constant tests the same null. If that settles it, a long bootstrap is spared.
-            constant = _with_constant_part(small, large, parts[0], seed)
-            if constant and (simplify or constant.p < _SETTLED):
-                found, label = constant, f"{label}, constant {parts[0]} part"
-        if not found and (not simplify or (len(parts), nested.boundaries) == (1, 1)):
-            found = tests.likelihood_ratio(small, large, nested, seed)
-    return found and {
-        "outcome": first.model.outcome,
-        "first": first.label,
-        "second": label,
-        **found._asdict(),
-    }
+        return found and Tested(first, second, second.label, found)
+    parts = [part for part in nested.added if part != "variance"]
+    if small.n_params == large.n_params or (simplify and len(parts) != 1):
+        return None
+    # The part as a constant tests the same null. If that settles it, a long bootstrap is spared.
+    several = nested.boundaries > 1 and len(parts) == 1
+    constant = _with_constant_part(small, large, parts[0], seed) if several else None
+    if constant and constant.p < (LEVEL if simplify else _SETTLED):
+        return Tested(first, second, f"{second.label}, constant {parts[0]} part", constant)
+    whole = tests.likelihood_ratio(small, large, nested, None if simplify else seed)
+    # A constant misses a part that acts on some rows only.
+    if constant and simplify and whole.p > LEVEL:
+        return Tested(first, second, f"{second.label}, constant {parts[0]} part", constant)
+    return Tested(first, second, second.label, whole)
 
 
 def _with_constant_part(small: RegressionFit, large: RegressionFit, part: str, seed: int) -> tests.Test | None:
-    model = dataclasses.replace(large.model, **{f"{part}_formula": "~ 1"})
+    # A likelihood ratio needs the maximum, which a constant part reaches without a penalty.
+    model = dataclasses.replace(large.model, **{f"{part}_formula": "~ 1", "penalty": "auto"})
     constant = fit_sample(select(model, large.sample.rows.frame, [large.model]), seed)
     nested = nesting(small, constant) if constant.converged else None
     return tests.likelihood_ratio(small, constant, nested, seed) if nested and nested.boundaries == 1 else None

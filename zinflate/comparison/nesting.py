@@ -31,29 +31,26 @@ def nesting(small: RegressionFit, large: RegressionFit) -> Nesting | None:
         return None
     if not np.array_equal(small.sample.covariates.trials, large.sample.covariates.trials):
         return None
-    (effects, pairs), (all_effects, all_pairs) = _random_structure(small), _random_structure(large)
-    if not (
-        effects <= all_effects
-        and pairs <= all_pairs
-        and all(_spans(large.sample, small.sample, part) for part in inner.parts)
-    ):
+    fewer, more = set(random_parameters(small)), set(random_parameters(large))
+    if not (fewer <= more and all(_spans(large.sample, small.sample, part) for part in inner.parts)):
         return None
-    new_effects = len(all_effects - effects)
+    new_effects = sum(len(effects) == 1 for effects in more - fewer)
     boundaries = new_effects + sum(len(large.terms.designs[part].names) for part in new_parts)
     return Nesting((*new_parts, *["variance"] * bool(new_effects)), boundaries)
 
 
-def _random_structure(fit: RegressionFit) -> tuple[set[object], set[object]]:
-    """The effects, and the pairs of them that are correlated. A grouping is known by how it splits the rows."""
-    effects: set[object] = set()
-    pairs: set[object] = set()
+def random_parameters(fit: RegressionFit) -> list[frozenset[object]]:
+    """The effect of each SD and the two of each correlation, in the order of `quantities`.
+
+    A grouping is known by how it splits the rows.
+    """
+    found: list[frozenset[object]] = []
     for grouping, codes in zip(fit.terms.groupings, fit.sample.groups, strict=True):
         split = np.sort(np.unique(codes, return_index=True)[1]).tobytes()
         for members in grouping.blocks:
             own = [(split, grouping.effects[j].label) for j in members]
-            effects.update(own)
-            pairs.update(map(frozenset, itertools.combinations(own, 2)))
-    return effects, pairs
+            found += [frozenset(effects) for size in (1, 2) for effects in itertools.combinations(own, size)]
+    return found
 
 
 def _spans(large: Sample, small: Sample, part: str) -> bool:

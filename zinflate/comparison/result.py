@@ -1,5 +1,6 @@
 """The result of `zinflate.compare` for regressions."""
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -32,7 +33,8 @@ class Comparison(Result):
 
     Attributes:
         table: A row for each model, best first; failed fits come last, without numbers. `delta` is the distance
-            from the best AIC (under Bayes, from the best -2 elpd), and `close` marks those within 2.
+            from the best AIC (under Bayes, from the best -2 elpd), and `close` marks those within 2. A model whose
+            zero part or terms are not supported by their test comes after the simpler one, and its `note` says so.
         tests: A row for each pair that was tested.
         fits: The fit of each row of `table`; None for a model that the data cannot identify.
         converged: Whether every outcome has a converged fit.
@@ -93,7 +95,8 @@ class Comparison(Result):
             blocks += [Note(f"Not ranked, {row.model}: {row.note}") for row in rows[~rows.converged].itertuples()]
             if outcome in self._fitted:
                 best = self.best(outcome)
-                rule = "-2 elpd, by leave-one-out" if best.bayes else f"AIC. BIC has n = {best.bic_n:,}"
+                bic_n = math.exp((rows.bic.iloc[0] + 2 * best.loglik) / best.n_params)
+                rule = "-2 elpd, by leave-one-out" if best.bayes else f"AIC. BIC has n = {bic_n:,.0f}"
                 blocks.append(f"{best.n_obs:,} rows. A * marks the models within {CLOSE:g} of the best {rule}.")
                 blocks += [Note(best.flags["dropped_rows"])] if "dropped_rows" in best.flags else []
                 blocks += self._test_blocks(outcome, rows.model.iloc[0])
@@ -155,6 +158,10 @@ class Comparison(Result):
                 "Nested models were compared by likelihood ratio. Where the simpler model lies on a boundary, the "
                 "reference was a mixture of chi-squares, or a parametric bootstrap for several boundaries."
             )
+        if self.tests.method.str.contains("Rao-Scott|rescaled").any():
+            sentences.append("Likelihood ratios were rescaled by the sandwich covariance (Rao and Scott 1984).")
+        if self.table.note.str.contains("by its test").any():
+            sentences.append("A larger model was ranked below a simpler one that its test did not reject at 5%.")
         if (self.tests.test == "Vuong").any():
             sentences.append(
                 "Other pairs were compared by Vuong's test, with a p-value that allows for their numbers of parameters."

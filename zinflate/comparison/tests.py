@@ -3,12 +3,15 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc, ndtr
+from scipy.special import chdtrc, stdtr
 
+from zinflate.comparison.constraints import scale_of
 from zinflate.comparison.nesting import Nesting
 from zinflate.engines.regression.averaging import average
 from zinflate.engines.regression.replicates import refit_all
 from zinflate.engines.regression.result import RegressionFit
+from zinflate.engines.regression.sandwich import own_level
+from zinflate.engines.regression.scores import holds, unit_of
 from zinflate.engines.regression.simulation import replicate_streams, simulated_sample
 from zinflate.progress import progress
 
@@ -25,16 +28,26 @@ class Test(NamedTuple):
     p: float
 
 
-def likelihood_ratio(small: RegressionFit, large: RegressionFit, nested: Nesting, seed: int) -> Test:
+def likelihood_ratio(small: RegressionFit, large: RegressionFit, nested: Nesting, seed: int | None) -> Test:
+    """Several boundaries need a bootstrap. Without a `seed` for one, they get a cautious chi-square."""
     name, degrees = _NAMES.get(nested.added, "likelihood ratio"), large.n_params - small.n_params
-    statistic = _ratio(small.loglik, large.loglik)
+    statistic, by_model = _ratio(small.loglik, large.loglik), large.estimates.by_model
     if not nested.boundaries:
-        return Test(name, f"chi-square, {degrees} df", statistic, float(chdtrc(degrees, statistic)))
+        if by_model:
+            return Test(name, f"chi-square, {degrees} df", statistic, float(chdtrc(degrees, statistic)))
+        p = scale_of(small, large).p_value(statistic, degrees)
+        return Test(name, f"Rao-Scott F, {degrees} df", statistic, p)
+    # Near a boundary the sandwich is unsteady, so it is used only where it is needed, and only to weaken the evidence.
+    effect = max(scale_of(small, large).effect, 1.0) if large.extra_dependence and not by_model and statistic else 1.0
+    scaled, how = statistic / effect, "rescaled " * (effect > 1)
     if nested.boundaries == 1:
-        fewer = chdtrc(degrees - 1, statistic) if degrees > 1 else float(statistic == 0)
-        p = (fewer + chdtrc(degrees, statistic)) / 2
-        return Test(name, f"chi-square mixture, {degrees - 1} and {degrees} df", statistic, float(p))
-    return Test(name, "parametric bootstrap", statistic, _bootstrap_p(small, large, statistic, seed))
+        fewer = chdtrc(degrees - 1, scaled) if degrees > 1 else float(scaled == 0)
+        p = float(fewer + chdtrc(degrees, scaled)) / 2
+        return Test(name, f"{how}chi-square mixture, {degrees - 1} and {degrees} df", statistic, p)
+    if seed is None:
+        p = float(chdtrc(2 * degrees, scaled))
+        return Test(name, f"{how}chi-square with twice the {degrees} df", statistic, p)
+    return Test(name, f"{how}parametric bootstrap", statistic, _bootstrap_p(small, large, scaled, seed))
 
 
 def _ratio(small: float, large: float) -> float:
@@ -50,8 +63,8 @@ def _bootstrap_p(small: RegressionFit, large: RegressionFit, statistic: float, s
         for start in range(0, BOOTSTRAP_REPLICATES, 20):
             samples = [simulated_sample(null, small.estimates.values, rng) for rng in streams[start : start + 20]]
             both = (
-                refit_all(samples, seed),
-                refit_all((wider.with_outcome(sample.y) for sample in samples), seed),
+                refit_all(samples, seed, errors=False),
+                refit_all((wider.with_outcome(sample.y) for sample in samples), seed, errors=False),
             )
             for inner, outer in zip(*both, strict=True):
                 # A replicate whose fit fails counts against rejecting.
@@ -90,12 +103,25 @@ def vuong(first: RegressionFit, second: RegressionFit, own: tuple[Contributions,
         return None
     values = [np.bincount(grouped[0], weights * e.values) if grouped and e.subjects is None else e.values for e in own]
     weights = np.ones(len(values[0])) if grouped else weights
-    difference, count = values[0] - values[1], weights.sum()
+    difference, unit = values[0] - values[1], "subject" if grouped else "row"
+    by_model = first.estimates.by_model and second.estimates.by_model
+    if not by_model and (named := next((fit for fit in (first, second) if fit.model.cluster), None)):
+        clusters, unit = own_level(named.sample).codes, str(named.model.cluster)
+        assert clusters is not None
+        if grouped and not holds(clusters, grouped[0]):
+            return None
+        difference = np.bincount(unit_of(grouped[0], clusters) if grouped else clusters, weights * difference)
+        weights = np.ones(len(difference))
+    count = weights.sum()
     squares = weights @ (difference - weights @ difference / count) ** 2
     total, squares = weights @ difference, max(squares * count / (count - 1), 1e-6)
     # Where both models hold the truth, the larger one gains half a unit for each extra parameter and the
     # spread shrinks to nothing. Allowing for both changes nothing in large samples.
     extra = first.n_params - second.n_params
     statistic, allowed = total / np.sqrt(squares), (total - extra / 2) / np.sqrt(squares + abs(extra))
-    p = 2 * ndtr(-min(abs(statistic), abs(allowed))) if statistic * allowed > 0 else 1.0
-    return Test("Vuong", "by subject" if grouped else "by row", float(statistic), float(p))
+    p = (
+        2 * stdtr(np.inf if by_model else count - 1, -min(abs(statistic), abs(allowed)))
+        if statistic * allowed > 0
+        else 1.0
+    )
+    return Test("Vuong", f"by {unit}", float(statistic), float(p))

@@ -178,6 +178,15 @@ class Design:
         return design, design._assemble([values for _, values in learned], len(rows))
 
     @property
+    def column_variables(self) -> list[set[int]]:
+        """For each column, the places of the variables that it multiplies."""
+        found = []
+        for product in self.products:
+            width = math.prod(len(self.variables[index].names(reduced)) for index, reduced in product)
+            found += [{index for index, _ in product}] * width
+        return [variables for column, variables in enumerate(found) if column not in self.omitted]
+
+    @property
     def readers(self) -> dict[str, Reader]:
         """The data columns used, and how each is read."""
         return {name: reader for variable in self.variables for name, reader in variable.readers.items()}

@@ -5,6 +5,7 @@ and McCaffrey (2002). Only sums over the units are kept, so a saved fit holds no
 """
 
 import functools
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,9 +25,9 @@ _CELLS_AT_ONCE = 2**18
 class Freedom:
     """No contrast has over `most` degrees of freedom. `axes` (parameters, k) turns a gradient into a contrast.
 
-    `moments` gives sum(a_i^2) as a quadratic form in the products of a contrast's entries. A model with many
-    parameters has that sum `by_parameter` only, and a contrast takes the mean over its parameters. With neither,
-    every contrast has `most`.
+    `moments` gives sum(a_i^2) as a quadratic form in the k (k + 1) / 2 products of a contrast's entries, which
+    lie along two axes. A model with many parameters has that sum `by_parameter` only, and a contrast takes the
+    mean over its parameters. With neither, every contrast has `most`.
     """
 
     most: float
@@ -54,7 +55,8 @@ class Freedom:
         # No contrast has a greater sum than this norm.
         if (bound := np.linalg.norm(moments / np.sqrt(twice * twice[:, None]))) < 1 / _MANY:
             return cls(min(count - 1.0, 1 / max(float(bound), 1e-300)))
-        return cls(count - 1.0, axes, moments)
+        folded = size | 1, (size + 1) // 2
+        return cls(count - 1.0, axes, moments.reshape(*folded, *folded))
 
     def __call__(self, gradient: np.ndarray) -> np.ndarray:
         """For each row of `gradient` (quantities, parameters)."""
@@ -65,8 +67,9 @@ class Freedom:
                 shares = (gradient * self.axes.T) ** 2
                 squares = shares @ self.by_parameter / shares.sum(1)
             else:
-                pieces = np.array_split(gradient, 1 + len(gradient) * len(self.moments) // _CELLS_AT_ONCE)
-                squares = np.concatenate([_squared_shares(self.moments, self.axes.T @ piece.T) for piece in pieces])
+                moments = self.moments.reshape(math.isqrt(self.moments.size), -1)
+                pieces = np.array_split(gradient, 1 + len(gradient) * len(moments) // _CELLS_AT_ONCE)
+                squares = np.concatenate([_squared_shares(moments, self.axes.T @ piece.T) for piece in pieces])
             return np.where(squares > 1 / self.most, np.maximum(1 / squares, 1.0), self.most)
 
 

@@ -24,6 +24,21 @@ def aliases(sample: Sample, scaling: Scaling) -> np.ndarray | None:
     return np.array(found) if found else None
 
 
+def without_restatements(terms: Terms, combinations: np.ndarray, name: str) -> np.ndarray:
+    """Less those which say that another column is `name` in other units. That one changes whenever `name` does."""
+    read = [
+        {column for index in variables for column in design.variables[index].readers}
+        for design in terms.designs.values()
+        for variables in design.column_variables
+    ]
+
+    def restates(combination: np.ndarray) -> bool:
+        *earlier, aliased = np.flatnonzero(np.abs(combination) > _ROUNDING * np.abs(combination).max())
+        return name not in read[aliased] and all(read[index] <= {name} for index in earlier)
+
+    return combinations[[not restates(combination) for combination in combinations]]
+
+
 def estimable(
     terms: Terms, combinations: np.ndarray | None, covariates: Covariates, parts: Iterable[str] | None = None
 ) -> np.ndarray:

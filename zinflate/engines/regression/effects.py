@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from zinflate.data import columns
-from zinflate.engines.regression.aliasing import estimable
+from zinflate.engines.regression.aliasing import estimable, without_restatements
 from zinflate.engines.regression.averaging import average
 from zinflate.engines.regression.contrasts import Contrast, contrasts
 from zinflate.engines.regression.estimates import Estimates, Inference
@@ -78,9 +78,7 @@ def infer(
     before, after = (checked_covariates(terms, rows.replace(name, v)) for v in (contrast.before, contrast.after))
     # Both settings go in one call, so that they share one rule and its error cancels.
     both, own = before.joined(after), weights / weights.sum()
-    if not estimable(terms, estimates.aliases, both).all() or (
-        estimates.aliases is None and _changes_aliased(terms, estimates, before, after)
-    ):
+    if not _identified(terms, estimates, name, before, after):
         return Inference(*np.full((len(Inference._fields), len(COMPONENTS)), np.nan))
     shares = np.vstack([np.kron(np.eye(2), own), np.kron([-1, 1], own / contrast.distance)])
 
@@ -98,7 +96,10 @@ def infer(
     return estimates.infer(statistic, components, most_draws=MOST_DRAWS)
 
 
-def _changes_aliased(terms: Terms, estimates: Estimates, before: Covariates, after: Covariates) -> bool:
-    """The best check for a fit that was saved without its aliases."""
+def _identified(terms: Terms, estimates: Estimates, name: str, before: Covariates, after: Covariates) -> bool:
+    if estimates.aliases is not None:
+        combinations = without_restatements(terms, estimates.aliases, name)
+        return all(estimable(terms, combinations, setting).all() for setting in (before, after))
+    # A fit of format 1 or 2 knows only which columns were aliased.
     changed = np.concatenate([(before.fixed[part] != after.fixed[part]).any(axis=1) for part in terms.designs])
-    return bool((changed & estimates.aliased).any())
+    return not (changed & estimates.aliased).any()

@@ -4,7 +4,6 @@ Subjects, or else rows, speak for most. A term that varies only between sites, a
 only against the sites, however many people they hold.
 """
 
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -16,7 +15,7 @@ from zinflate.engines.regression.scaling import Scaling
 from zinflate.engines.regression.scores import Scores, holds, unit_of
 from zinflate.engines.regression.terms import Grouping, group_codes
 from zinflate.errors import InputError
-from zinflate.formula.design import Design, Variable
+from zinflate.formula.design import Variable
 from zinflate.inference.covariance import Covariance, sandwich_root
 from zinflate.inference.units import Units
 
@@ -130,7 +129,7 @@ def _between(sample: Sample, scaling: Scaling, grouping: Grouping, codes: np.nda
     for part, design in sample.terms.designs.items():
         constant = {index for index, variable in enumerate(design.variables) if _constant(sample, variable, codes)}
         random = {effect.term for effect in grouping.effects if effect.part == part}
-        terms, whitening = _variables_by_column(design), scaling.fixed[part]
+        terms, whitening = design.column_variables, scaling.fixed[part]
         leading = [term for term, name in zip(terms, design.names, strict=True) if term & constant or name in random]
         chosen = np.array([any(term <= other for other in leading) for term in terms], bool)[~whitening.aliased]
         directions = np.zeros((scaling.size, chosen.sum()))
@@ -141,11 +140,3 @@ def _between(sample: Sample, scaling: Scaling, grouping: Grouping, codes: np.nda
 
 def _constant(sample: Sample, variable: Variable, codes: np.ndarray) -> bool:
     return all(holds(row, codes) for row in np.atleast_2d(variable.values(sample.rows)))
-
-
-def _variables_by_column(design: Design) -> list[set[int]]:
-    found = []
-    for product in design.products:
-        width = math.prod(len(design.variables[index].names(reduced)) for index, reduced in product)
-        found += [{index for index, _ in product}] * width
-    return [term for column, term in enumerate(found) if column not in design.omitted]
