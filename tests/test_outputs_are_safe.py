@@ -12,6 +12,7 @@ import pytest
 import zinflate as zi
 from zinflate import atomic, resources, runtime
 from zinflate.cli.main import main
+from zinflate.sampling.checkpoint import checkpointing
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions and links")
 TOTALS = ["alcohol ~ arm + age + offset(log(days))", "--zero", "inflated"]
@@ -132,6 +133,28 @@ def test_new_files_are_private_if_they_hold_participants(command, totals_fit):
     with atomic.replacing("fit.zip", private=True) as scratch:
         assert mode(scratch) == 0o600 and scratch.parent == Path.cwd().resolve()
     assert mode("fit.zip") == 0o600
+
+
+@posix
+def test_a_checkpoint_or_a_fit_with_its_data_is_private_and_once_loaded_is_an_input(totals_fit):
+    totals_fit.save("fit.csv", include_data=True)
+    with checkpointing("run", [1]) as (_, keep):
+        keep([2])
+    assert (mode("fit.csv"), mode("run")) == (0o600, 0o600)
+    loaded = zi.load("fit.csv")
+    for write in (loaded.export, loaded.report):
+        with pytest.raises(zi.InputError, match="overwrite an input"):
+            write("fit.csv")
+    loaded.save("fit.csv")
+    assert mode("fit.csv") == 0o600
+
+
+def test_a_checkpoint_that_cannot_be_written_warns_once_and_stops_nothing(monkeypatch, caplog):
+    locked(monkeypatch, "run")
+    with checkpointing("run", [1]) as (_, keep):
+        keep([2])
+        keep([3])
+    assert caplog.text.count("Cannot write 'run'") == 1 and not os.listdir()
 
 
 @posix
