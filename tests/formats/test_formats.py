@@ -25,6 +25,9 @@ def test_a_saved_result_gives_what_it_gave(path):
     if "formula" in stored["to_dict"]:
         # An offset is the one place where the formula itself needs brackets to keep its meaning.
         stored["to_dict"]["formula"] = stored["to_dict"]["formula"].replace(*RESPELLED)
+    if path.parts[-2:] == ("version1", "bagel.zinflate"):
+        # This one is computed on loading, and NumPyro 0.22 and 0.23 end its sum of autocorrelations differently.
+        del stored["to_dict"]["parameters"]["correlation[sleep, appetite]"]["ess"]
     assert contains(loaded.to_dict(), stored["to_dict"])
     assert loaded.summary()
     if "predict" in stored:
