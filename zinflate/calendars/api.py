@@ -170,8 +170,8 @@ def tlfb(
         try:
             write_all(
                 [
-                    lambda: plot and write_plot(picture.figure, plot),
-                    lambda: report and write_report(report, grid, tracks, counted, picture, methods),
+                    lambda: write_plot(picture.figure, plot) if plot else None,
+                    lambda: write_report(report, grid, tracks, counted, picture, methods) if report else None,
                 ]
             )
         except WriteError as error:

@@ -20,7 +20,7 @@ class _Runs(NamedTuple):
     person: np.ndarray
     first: np.ndarray  # cells
     last: np.ndarray
-    count: np.ndarray  # days reported
+    days: np.ndarray  # how many were reported
 
 
 def refuse_strays(placement: Placement, numbers: list[int], from_first: bool, max_gap: int | None) -> None:
@@ -42,7 +42,7 @@ def refuse_strays(placement: Placement, numbers: list[int], from_first: bool, ma
             raise InputError("There is no report between {} and {}, a gap longer than `max_gap`.".format(*ends))
         return
     distance = _distance_to_a_record(runs)
-    few = (runs.count <= _FEW) & np.isfinite(distance)
+    few = (runs.days <= _FEW) & np.isfinite(distance)
     stray = few & (np.diff(runs.person, prepend=-1) > 0) & from_first
     if placement.window is None:
         stray |= few & (distance >= _FAR)
@@ -71,8 +71,8 @@ def _runs(grid: Grid, reported: np.ndarray, shortest_break: int) -> _Runs:
 
 def _distance_to_a_record(runs: _Runs) -> np.ndarray:
     """The days from each run to its person's nearest that is long and mostly reported."""
-    records = np.flatnonzero((runs.count > _FEW) & (2 * runs.count > runs.last - runs.first))
-    distance = np.full(len(runs.count), np.inf)
+    records = np.flatnonzero((runs.days > _FEW) & (2 * runs.days > runs.last - runs.first))
+    distance = np.full(len(runs.days), np.inf)
     following = np.searchsorted(records, np.arange(len(distance)))
     for side in (following - 1, following) if len(records) else ():
         other = records[side.clip(0, len(records) - 1)]
@@ -88,7 +88,7 @@ def _fill_a_hole_a_year_away(grid: Grid, reported: np.ndarray, runs: _Runs) -> n
     fills = np.zeros(len(starts), bool)
     for shift in (-366, -365, 365, 366):
         first, last = runs.first + shift, runs.last + shift
-        for run in np.flatnonzero((first > starts) & (last + 1 < ends) & (runs.count > runs.last - runs.first)):
+        for run in np.flatnonzero((first > starts) & (last + 1 < ends) & (runs.days > runs.last - runs.first)):
             days = reported[first[run] - 1 : last[run] + 2]
             fills[run] |= days[0] and days[-1] and not days[1:-1].any()
     return fills
@@ -99,8 +99,8 @@ def _start_far_too_early(runs: _Runs) -> np.ndarray:
     gap = np.append(runs.first[1:] - runs.last[:-1], 0)
     before_gap = (gap >= _FAR) & (np.diff(runs.person, append=-1) == 0)
     others, gapped_others = len(np.unique(runs.person)) - 1, len(np.unique(runs.person[before_gap])) - 1
-    minor = 2 * runs.count < np.bincount(runs.person, runs.count)[runs.person]
-    unusual = 10 * gapped_others <= others if others else runs.count <= _FEW
+    minor = 2 * runs.days < np.bincount(runs.person, runs.days)[runs.person]
+    unusual = 10 * gapped_others <= others if others else runs.days <= _FEW
     return before_gap & (np.diff(runs.person, prepend=-1) > 0) & minor & unusual
 
 

@@ -82,10 +82,10 @@ def deliver(
     write_all(
         [
             lambda: show((json.dumps(result.to_dict(), indent=2) if as_json else result.summary()) + "\n"),
-            lambda: save and result.save(save, include_data),
-            lambda: export and result.export(export),
-            lambda: rows and rows_file and write_table(rows[1](), rows_file, private=True),
-            lambda: report and result.report(report),
+            lambda: result.save(save, include_data) if save else None,
+            lambda: result.export(export) if export else None,
+            lambda: write_table(rows[1](), rows_file, private=True) if rows and rows_file else None,
+            lambda: result.report(report) if report else None,
         ]
     )
     if not result.converged:

@@ -49,4 +49,4 @@ def predict(
         elif not output:
             common.show(export.csv_text(table).encode())
 
-    write_all([lambda: output and export.write_table(table, output, private=True), show])
+    write_all([lambda: export.write_table(table, output, private=True) if output else None, show])

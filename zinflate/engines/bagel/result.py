@@ -226,7 +226,7 @@ class BagelFit(Fit):
         from zinflate.engines.bagel.api import bagel
 
         check_arguments(changes, bagel)
-        dropped = {"categories": None} if changes.get("outcome") == "continuous" else {}
+        dropped: dict[str, Any] = {"categories": None} if changes.get("outcome") == "continuous" else {}
         return bagel(self.rows if data is None else data, **self.arguments | dropped | changes)
 
     @verb
