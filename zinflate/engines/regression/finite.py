@@ -5,6 +5,7 @@ finite maximum, and describes those rows only.
 """
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -61,7 +62,7 @@ class Finiteness:
 
 
 def highest_finite(search: Search, sample: Sample) -> Stages[Optimum]:
-    is_finite, race = Finiteness(sample, search.scaling), (yield from search.explore())
+    is_finite, race = Finiteness(sample, search.scaling), (yield from search.explore(search.starts.first()))
     top, *others = distinct(race.peaks)
 
     def settled(peaks: list[Peak]) -> Stages[Optimum | None]:
@@ -80,14 +81,15 @@ def highest_finite(search: Search, sample: Sample) -> Stages[Optimum]:
         best = yield from settled(others[first:])
         if best and best.loglik >= held.loglik:
             return dataclasses.replace(best, supremum=top.value - others[first].value)
-    return dataclasses.replace(held, starts=race.starts, supremum=max(top.value - there.value, 0.0))
+    return dataclasses.replace(held, starts=race.starts, rivals=(), supremum=max(top.value - there.value, 0.0))
 
 
-def penalised(search: Search, sample: Sample, starts: list[np.ndarray] | None = None) -> Stages[Optimum]:
-    """The penalty leaves few maxima, so the first starts, and any given, are enough."""
+def penalised(search: Search, sample: Sample, given: Sequence[np.ndarray] = ()) -> Stages[Optimum]:
+    """The penalty leaves few maxima, so the planned starts and any `given` are enough."""
 
     def stages() -> Stages[Optimum]:
-        return (yield from search.conclude((yield from search.explore(starts or [], waves=0))))
+        race = yield from search.explore([*search.starts.planned(), *given], waves=0)
+        return (yield from search.conclude(race))
 
     penalty = weak_penalty(sample, search.scaling)
     return dataclasses.replace((yield from pulled(stages(), penalty)), pull=penalty)

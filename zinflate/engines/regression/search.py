@@ -5,7 +5,7 @@ stage, and a batch of fits gives the same answers as single ones.
 """
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -56,11 +56,10 @@ class Search:
         return len(self.least_rungs)
 
     def run(self) -> Stages[Optimum]:
-        return (yield from self.conclude((yield from self.explore())))
+        return (yield from self.conclude((yield from self.explore(self.starts.first()))))
 
-    def explore(self, given: Sequence[np.ndarray] = (), waves: int = _MOST_WAVES) -> Stages[Race]:
-        """Race the first starts and any `given`, then up to so many `waves` of random ones while in doubt."""
-        first = [*self.starts.first(), *given]
+    def explore(self, first: list[np.ndarray], waves: int = _MOST_WAVES) -> Stages[Race]:
+        """Race the `first` starts, then up to so many `waves` of random ones while in doubt."""
         peaks = yield from self._race(first, 0)
         tried, inflated = len(first), self.starts.mixture
         # A subsample ranks the peaks only roughly.

@@ -37,11 +37,12 @@ class Starts:
             self.usual[np.diag(root)] = _FIRST_SD
 
     def first(self) -> list[np.ndarray]:
-        """The usual start. Inflated likelihoods have several peaks, so they get steep and reversed ones too."""
-        if not self.mixture:
-            return [self.usual]
-        slopes = (0.0, 3.0, -2.0) if self.has_class_terms else (0.0,)
-        return [self.usual + slope * self._class_slopes for slope in slopes] + self.scattered(2)
+        return self.planned() + self.scattered(2 * self.mixture)
+
+    def planned(self) -> list[np.ndarray]:
+        """The usual start. Inflated likelihoods have several peaks, so they get a steep and a reversed one too."""
+        slopes = (0.0, 3.0, -2.0) if self.mixture and self.has_class_terms else (0.0,)
+        return [self.usual + slope * self._class_slopes for slope in slopes]
 
     def scattered(self, count: int) -> list[np.ndarray]:
         """Random starts, widest in the class parts."""
