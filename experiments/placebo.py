@@ -141,7 +141,7 @@ def beside_glmmtmb(weeks: pd.DataFrame, arms: int) -> None:
     for case, model in IN_R.items():
         trials = [data.assign(trial=number) for number, data in enumerate(made_up_trials(weeks, case, arms, 0))]
         call = f"sapply(split(d, d$trial), function(own) coef(summary(glmmTMB({model})))$cond['arm:post', 4])"
-        theirs = np.array(harness.run_in_r(call, pd.concat(trials)), float)
+        theirs = np.array(harness.timed_in_r(call, pd.concat(trials), 1e-9)[1], float)
         ours = placebo(weeks, case, arms).set_index("term").default["mean: arm:post"]
         print(
             f"{case}: glmmTMB {np.mean(theirs[theirs >= 0] < 0.05):.3f}, zinflate {ours:.3f} of {arms} arms", flush=True

@@ -71,7 +71,7 @@ def poisson_data():
     ],
 )
 def test_nested_fits_get_the_right_reference(poisson_data, larger, name, p):
-    base = {"formula": "y ~ male + age", "data": poisson_data, "family": "poisson"}
+    base = {"formula": "y ~ male + age", "data": poisson_data, "family": "poisson", "errors": "model"}
     small, large = zi.fit(**base), zi.fit(**base | larger)
     (row,) = zi.compare([large, small]).tests.itertuples()
     assert (row.test, row.statistic) == (name, pytest.approx(2 * (large.loglik - small.loglik), abs=1e-4))
@@ -83,7 +83,7 @@ def test_nested_fits_get_the_right_reference(poisson_data, larger, name, p):
     [
         ("y", "poisson", "parametric bootstrap", False),
         ("alcohol", "negbin", "parametric bootstrap", True),
-        ("alcohol", "poisson", "chi-square mixture, 0 and 1 df", True),
+        ("alcohol", "poisson", "rescaled chi-square mixture, 0 and 1 df", True),
     ],
 )
 def test_several_boundaries_get_a_bootstrap_unless_one_settles_it(poisson_data, outcome, family, method, rejects):
@@ -113,3 +113,21 @@ def test_a_comparison_saves_and_exports(ranking, tmp_path):
     zi.export(loaded.side_by_side("alcohol"), tmp_path / "models.tex")
     assert "zero-inflated negative binomial" in (tmp_path / "models.tex").read_text()
     assert len(loaded.coefficients) == sum(fit.n_params for fit in ranking.fits)
+
+
+def test_a_ranking_has_one_n_for_its_bic(weekly_fit):
+    found = zi.compare([weekly_fit, zi.fit("use_days ~ post + age", "example:weekly", zero="inflated")])
+    np.testing.assert_allclose(found.table.bic, np.log(45) * found.table.n_params - 2 * found.table.loglik)
+    assert "n = 45" in found.summary()
+
+
+def test_a_rescaled_likelihood_ratio_agrees_with_the_wald_test():
+    small, large = (zi.fit(f"alcohol ~ age{more}", TOTALS, family="poisson") for more in ("", " + male"))
+    found = zi.compare([small, large])
+    assert found.tests.p[0] == pytest.approx(large.coefficients.p[2], rel=0.05)
+    assert found.tests.p[0] > 0.05 and large.aic < small.aic and found.best() is small
+
+
+def test_settings_for_a_formula_are_refused_beside_fits(totals_fit):
+    with pytest.raises(zi.InputError, match="cluster is for a formula"):
+        zi.compare([totals_fit], cluster="id")

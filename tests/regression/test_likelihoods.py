@@ -67,14 +67,14 @@ def information(loglik, theta, step=2e-3):
 
 
 def test_correlated_hurdle_matches_a_dense_grid(weekly_fit):
-    theta, found = unpacked(weekly_fit), weekly_fit.to_dict()
+    theta, found = unpacked(weekly_fit), weekly_fit.refit(errors="model").to_dict()
     np.testing.assert_allclose(weekly_fit.subject_loglik, subject_logliks(theta), atol=2e-3)
     assert abs(weekly_fit.loglik - subject_logliks(theta).sum()) < min(0.02, 3 * found["integration"]["loglik_error"])
     scores = np.array([subject_logliks(theta + h) - subject_logliks(theta - h) for h in 1e-4 * np.eye(9)]) / 2e-4
     covariance = np.linalg.inv(information(lambda t: subject_logliks(t).sum(), theta))
     se = np.sqrt(np.diag(covariance))
     assert np.abs(covariance @ scores.sum(axis=1) / se).max() < 0.03
-    ours = np.r_[weekly_fit.coefficients.se, found["random_se"]["log_sd"], found["random_se"]["atanh_corr"]]
+    ours = np.r_[weekly_fit.coefficients.model_se, found["random_se"]["log_sd"], found["random_se"]["atanh_corr"]]
     np.testing.assert_allclose(ours, se, rtol=0.01)
     robust = np.linalg.norm(covariance @ scores, axis=1)
     np.testing.assert_allclose(weekly_fit.coefficients.robust_se, robust[:6], rtol=0.01)
@@ -82,7 +82,7 @@ def test_correlated_hurdle_matches_a_dense_grid(weekly_fit):
 
 @pytest.mark.parametrize(("index", "link"), [(2, np.positive), (7, np.log), (8, np.arctanh)])
 def test_profile_limits_lie_where_the_likelihood_has_fallen_by_192(weekly_fit, index, link):
-    theta, held = unpacked(weekly_fit), link(weekly_fit.intervals("profile").upper[index])
+    theta, held = unpacked(weekly_fit), link(weekly_fit.refit(errors="model").intervals("profile").upper[index])
     rest = optimize.minimize(
         lambda t: -subject_logliks(np.insert(t, index, held)).sum(), np.delete(theta, index), tol=0.01
     )
@@ -92,7 +92,7 @@ def test_profile_limits_lie_where_the_likelihood_has_fallen_by_192(weekly_fit, i
 @pytest.mark.parametrize("method", ["parametric", "subjects"])
 def test_bootstrap_errors_are_near_the_analytic_ones(weekly_fit, method):
     table = weekly_fit.intervals(method, replicates=200)
-    analytic = weekly_fit.coefficients["se" if method == "parametric" else "robust_se"]
+    analytic = weekly_fit.coefficients["model_se" if method == "parametric" else "robust_se"]
     np.testing.assert_allclose(table.se[:6], analytic, rtol=0.2)
     assert ((table.lower < table.estimate) & (table.estimate < table.upper)).all()
     assert not table.failed.any()
@@ -167,7 +167,9 @@ def test_people_within_sites_match_brute_force_where_laplace_does_not():
     se = np.sqrt(np.diag(np.linalg.inv(information(loglik, best.x))))
     errors = {}
     for integration in ("laplace", "auto"):
-        fit = zi.fit("y ~ post + (1 | site/id)", data, family="binomial", trials=1, integration=integration)
+        fit = zi.fit(
+            "y ~ post + (1 | site/id)", data, family="binomial", trials=1, integration=integration, errors="model"
+        )
         errors[integration] = np.abs(
             (np.r_[fit.coefficients.estimate, np.log(fit.random.estimate)] - best.x) / se
         ).max()
@@ -224,5 +226,5 @@ def test_a_fit_that_starts_on_subsamples_ends_at_the_maximum_of_all_rows():
     assert fit.loglik == pytest.approx(loglik(theta), abs=1e-5)
     assert np.abs(optimize.approx_fprime(theta, loglik, 1e-7) * fit.coefficients.se).max() < 0.01
     np.testing.assert_allclose(
-        fit.coefficients.se, np.sqrt(np.diag(np.linalg.inv(information(loglik, theta)))), rtol=1e-3
+        fit.coefficients.model_se, np.sqrt(np.diag(np.linalg.inv(information(loglik, theta)))), rtol=1e-3
     )

@@ -163,3 +163,52 @@ def test_small_and_large_counts_are_simulated_side_by_side():
         drawn, means
     )
     assert stats.kstest(uniform.ravel(), "uniform").pvalue > 0.01
+
+
+@pytest.mark.parametrize("empty", [("c", 1), ("a", 1), ("a", 0)])
+def test_an_empty_cell_gets_no_number_from_any_verb(empty, tmp_path):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(
+        {"arm": rng.choice(list("abc"), 300), "post": rng.integers(2, size=300), "y": rng.poisson(2, 300)}
+    )
+    data = data[(data.arm != empty[0]) | (data.post != empty[1])]
+    fit = zi.fit("y ~ arm * post", data, family="poisson")
+    cells = pd.MultiIndex.from_product([list("abc"), [0, 1]], names=["arm", "post"])
+    means, new = data.groupby(["arm", "post"]).y.mean().reindex(cells), cells.to_frame(index=False)
+    fit.save(tmp_path / "fit")
+    np.testing.assert_allclose(zi.load(tmp_path / "fit").predict(new).estimate, means, rtol=1e-5)
+    assert list(fit.simulate(data=new)[0].isna()) == list(means.isna())
+    by_arm = fit.effects("post", by="arm").query("component == 'total'")
+    np.testing.assert_allclose(by_arm.estimate, means[:, 1] - means[:, 0], atol=1e-5)
+    by_period = fit.effects("arm", by="post").query("component == 'total'")
+    np.testing.assert_allclose(by_period.estimate, np.r_[means["b"] - means["a"], means["c"] - means["a"]], atol=1e-5)
+
+
+def test_an_amount_that_nobody_had_gets_no_number():
+    data = TOTALS.assign(dry=TOTALS.id % 10 == 0).assign(alcohol=lambda rows: rows.alcohol * ~rows.dry)
+    fit, new = zi.fit("alcohol ~ dry", data, family="poisson", zero="hurdle"), pd.DataFrame({"dry": [False, True]})
+    assert list(fit.predict(new, "count_mean").estimate.isna()) == [False, True]
+    assert fit.predict(new).estimate[1] == pytest.approx(0, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("term", "slope"),
+    [
+        ("log10(x)", lambda x: 1 / x / np.log(10)),
+        ("log(x - 19.9)", lambda x: 1 / (x - 19.9)),
+        ("I(100 / x)", lambda x: -100 / x**2),
+    ],
+)
+def test_a_slope_is_right_whatever_the_covariates_spread(term, slope):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": np.exp(rng.normal(8, 3.5, 500)) + 20, "y": rng.poisson(2, 500)})
+    fit = zi.fit(f"y ~ {term}", data, family="poisson")
+    want = (fit.predict().estimate * fit.coefficients.estimate[1] * slope(data.x)).mean()
+    assert fit.effects("x").estimate[0] == pytest.approx(want, rel=1e-3)
+
+
+def test_a_term_with_no_slope_at_zero_is_stepped_by_one():
+    fit = zi.fit("alcohol ~ sqrt(cannabis)", TOTALS, family="poisson")
+    row = fit.effects("cannabis").iloc[0]
+    want = (fit.predict(TOTALS.assign(cannabis=TOTALS.cannabis + 1)) - fit.predict()).estimate.mean()
+    assert (row.contrast, row.estimate) == ("+1", pytest.approx(want))
