@@ -49,6 +49,10 @@ class Result(ABC):
     @abstractmethod
     def _as_dict(self) -> dict[str, Any]: ...
 
+    def _report_shows_participants(self) -> bool:
+        """If so, the report is for the user alone."""
+        return False
+
     def _main_table(self) -> pd.DataFrame:
         """What `export` writes: by default the summary's first table."""
         return next(block for block in self._summary_blocks() if isinstance(block, pd.DataFrame))
@@ -70,7 +74,7 @@ class Result(ABC):
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write one self-contained HTML file with the tables, the methods and the plots."""
         check_not_input(path)
-        with replacing(path) as scratch:
+        with replacing(path, self._report_shows_participants()) as scratch:
             blocks = [*self._summary_blocks(), *self._report_blocks()]
             scratch.write_text(page.page(self._title(), blocks), encoding="utf-8")
 
