@@ -3,7 +3,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from scipy.special import expit, logsumexp, softmax
+from scipy.special import expit, log_expit, logsumexp, softmax
 
 import zinflate as zi
 from zinflate.engines.regression.bayes import samplers
@@ -78,6 +78,25 @@ def test_posteriors_of_sds_match_a_grid(sites, sampler, monkeypatch):
     assert sampler in fit.to_dict()["sampler"]
     for index, values in enumerate((a, sd, site_sd)[: 2 + sites]):
         assert agrees(fit, found.iloc[index], values, softmax(log_posterior))
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("family", "mean", "rows"), [("poisson", 0.5, 500), ("negbin", 0.8, 1000)])
+def test_a_weakly_identified_zero_part_matches_a_grid(family, mean, rows, seed):
+    """Fewer structural zeros and a lower mean fit nearly as well, down to none, where the likelihood is flat."""
+    rng, spread = np.random.default_rng(seed), family == "negbin"
+    y = rng.poisson(mean * (rng.gamma(2, 0.5, rows) if spread else 1), rows) * (rng.random(rows) > 0.3)
+    priors = {f"{part}:Intercept": "normal(0, 5)" for part in ("mean", "zero", "dispersion")[: 2 + spread]}
+    fit = zi.fit("y ~ 1", pd.DataFrame({"y": y}), family=family, zero="inflated", method="bayes", priors=priors)
+    axes = np.linspace(-1.8, 0.8, 105), np.linspace(-22, 2, 241), np.linspace(-3, 18, 141) if spread else [0.0]
+    a, g, log_size = np.meshgrid(*axes, indexing="ij", sparse=True)
+    law = stats.nbinom(np.exp(log_size), expit(log_size - a)) if spread else stats.poisson(np.exp(a))
+    zeros = np.logaddexp(log_expit(g), log_expit(-g) + law.logpmf(0))
+    positive = sum(times * law.logpmf(count) for count, times in enumerate(np.bincount(y)) if count)
+    loglik = (y == 0).sum() * zeros + (y > 0).sum() * log_expit(-g) + positive
+    weights = softmax(loglik - (a**2 + g**2 + log_size**2) / 50)
+    for index, values in enumerate((a, g, log_size)[: 2 + spread]):
+        assert agrees(fit, fit.coefficients.iloc[index], values, weights)
 
 
 def test_the_prior_density_is_that_of_the_stated_laws(x64):

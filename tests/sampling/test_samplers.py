@@ -79,12 +79,14 @@ def test_importance_sampling_gives_up_at_its_cap(density):
 
 
 def test_importance_sampling_resumes_without_repeating_its_work(tmp_path):
-    start, calls = (np.log(SHAPES), np.diag(1 / SHAPES), SHAPES), []
+    start, rounds = (np.log(SHAPES), np.diag(1 / SHAPES), SHAPES), []
 
     def interrupted_once(points, shapes):
-        calls.append(len(points))
-        if len(calls) == 4:
-            raise KeyboardInterrupt
+        # The search for tails, which is repeated, asks for fewer points at a time.
+        if len(points) == 200:
+            rounds.append(points)
+            if len(rounds) == 4:
+                raise KeyboardInterrupt
         return log_gammas(points, shapes)
 
     settings = Settings(block=200, checkpoint=tmp_path / "run")
@@ -93,7 +95,7 @@ def test_importance_sampling_resumes_without_repeating_its_work(tmp_path):
     resumed = sample_importance(interrupted_once, *start, settings)
     alone = sample_importance(log_gammas, *start, Settings(block=200))
     np.testing.assert_array_equal(resumed.draws["position"], alone.draws["position"])
-    assert sum(calls) == alone.warmup + alone.iterations + 200
+    assert 200 * len(rounds) == alone.warmup + alone.iterations + 200
 
 
 def two_lobes(points, _):
@@ -112,7 +114,8 @@ def test_importance_sampling_gives_a_second_lobe_its_share():
 
 
 def test_a_first_versions_checkpoint_keeps_the_proposals_that_still_hold(tmp_path):
-    run = two_lobes, np.zeros(11), np.eye(11), (), Settings(checkpoint=tmp_path / "run")
+    shapes = np.full(40, 20.0)
+    run = log_gammas, np.log(shapes), np.diag(1 / shapes), shapes, Settings(checkpoint=tmp_path / "run")
     alone, kept = sample_importance(*run), storage.load(tmp_path / "run")
     assert len(kept.content) > 6
     storage.save(replace(kept, content=[*kept.content[:6], np.zeros(200)]), tmp_path / "run")

@@ -33,7 +33,7 @@ A `Posterior` is savable as a field of a result.
 from zinflate.sampling.chains import run_chains
 from zinflate.sampling.criteria import Criterion, dic, loo, waic
 from zinflate.sampling.hamiltonian import sample_hamiltonian
-from zinflate.sampling.importance import sample_importance
+from zinflate.sampling.importance import checked_against, sample_importance
 from zinflate.sampling.plots import plot_autocorrelation, plot_trace
 from zinflate.sampling.posterior import Posterior
 from zinflate.sampling.settings import Settings
@@ -42,6 +42,7 @@ __all__ = [
     "Criterion",
     "Posterior",
     "Settings",
+    "checked_against",
     "dic",
     "loo",
     "plot_autocorrelation",

@@ -1,14 +1,14 @@
 """The laws that importance sampling draws from, and how they learn from weighted points."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-MOST_LOBES = 6
 # A point with this many times the mean weight, this far out on some axis, marks a lobe that is missed.
 _MISSED, _FAR = 15.0, 2.5
-_LEAST_SHARE = 0.08
 
 
 @dataclass(frozen=True)
@@ -24,18 +24,25 @@ class StudentT:
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
         """Up to a constant that depends on the dimension and the degrees alone."""
-        root = np.linalg.cholesky(self.scale)
-        squares = (np.linalg.solve(root, (points - self.centre).T) ** 2).sum(axis=0)
-        return -(self.degrees + len(root)) / 2 * np.log1p(squares / self.degrees) - np.log(np.diag(root)).sum()
+        power = (self.degrees + len(self.centre)) / 2
+        return -power * np.log1p(self.squares(points) / self.degrees) + np.log(np.diag(self._whitening)).sum()
 
-    def refitted(self, points: np.ndarray, weights: np.ndarray) -> "StudentT":
-        """Moved towards the weighted moments, each as far as the weights' effective size can support."""
+    def squares(self, points: np.ndarray) -> np.ndarray:
+        """Squared Mahalanobis distances from the centre."""
+        return (((points - self.centre) @ self._whitening) ** 2).sum(axis=1)
+
+    @cached_property
+    def _whitening(self) -> np.ndarray:
+        return np.linalg.inv(np.linalg.cholesky(self.scale)).T
+
+    def refitted(self, points: np.ndarray, weights: np.ndarray, inertia: float) -> "StudentT":
+        """Moved towards the weighted moments; the present ones count as `inertia` effective points."""
         size, dimension = 1 / np.sum(weights**2), len(self.centre)
         root = np.linalg.cholesky(self.scale)
         standard = np.linalg.solve(root, (points - self.centre).T).T
         mean = weights @ standard
         covariance = (standard - mean).T * weights @ (standard - mean)
-        trust = size / (size + 10)
+        trust = size / (size + inertia)
         variances = trust * np.diag(covariance) + 1 - trust
         joint_trust = trust * size / (size + dimension**2)
         covariance = joint_trust * (covariance - np.diag(np.diag(covariance))) + np.diag(variances)
@@ -48,6 +55,16 @@ class Mixture:
 
     lobes: tuple[StudentT, ...]
     shares: np.ndarray
+    inertia: float = 10.0
+    most_lobes: int = 6
+    least_share: float = 0.08
+
+    @classmethod
+    def with_tails(cls, normal: StudentT, laws: Sequence[StudentT], log_shares: Sequence[float]) -> "Mixture":
+        """The tails' `laws` divide half of the proposals, the more to those with the larger shares of a variance."""
+        shares = np.append(0.5, 0.3 * softmax(np.array(log_shares) / 2) + 0.2 / len(laws))
+        # Each law sees few points, and was fitted to the density itself.
+        return cls((normal, *laws), shares, 10.0 + 3 * len(normal.centre), len(laws) + 12, 0.2 / (len(laws) + 3))
 
     def draw(self, random: np.random.Generator, count: int) -> np.ndarray:
         counts = random.multinomial(count, self.shares)
@@ -59,9 +76,16 @@ class Mixture:
     def refitted(self, points: np.ndarray, weights: np.ndarray) -> "Mixture":
         """One step of EM. No lobe is starved, so that its share can recover."""
         owned = softmax(self._by_lobe(points), axis=0) * weights + 1e-300
-        lobes = tuple(lobe.refitted(points, own / own.sum()) for lobe, own in zip(self.lobes, owned, strict=True))
-        shares = np.maximum((self.shares + owned.sum(axis=1)) / 2, _LEAST_SHARE)
-        return Mixture(lobes, shares / shares.sum())
+        pairs = zip(self.lobes, owned, strict=True)
+        lobes = tuple(lobe.refitted(points, own / own.sum(), self.inertia) for lobe, own in pairs)
+        shares = np.maximum((self.shares + owned.sum(axis=1)) / 2, self.least_share)
+        return replace(self, lobes=lobes, shares=shares / shares.sum())
+
+    def with_envelope(self, points: np.ndarray, weights: np.ndarray) -> "Mixture":
+        """With one more law, as wide as the whole posterior, for whatever lies between the others."""
+        centre, main = weights @ points, self.lobes[0]
+        scale = (points - centre).T * weights @ (points - centre)
+        return self._with(StudentT(centre, 0.9 * scale + 0.1 * main.scale, main.degrees), 0.2)
 
     def extended(self, points: np.ndarray, log_target: np.ndarray, log_mean_weight: float) -> "Mixture":
         """With a new lobe near the point that this mixture misses most, if it misses any."""
@@ -72,10 +96,13 @@ class Mixture:
         standard = np.linalg.solve(root, missed - nearest.centre)
         # In many dimensions weights vary by chance, and a point is noise except where it lies far out.
         far = standard**2 > max(_FAR**2, 0.3 * standard @ standard)
-        if len(self.lobes) == MOST_LOBES or not (excess.max() > np.log(_MISSED) and far.any()):
+        if len(self.lobes) == self.most_lobes or not (excess.max() > np.log(_MISSED) and far.any()):
             return self
         lobe = replace(nearest, centre=nearest.centre + root @ np.where(far, standard, standard / 3))
-        return Mixture((*self.lobes, lobe), np.append(0.75 * self.shares, 0.25))
+        return self._with(lobe, 0.25)
+
+    def _with(self, lobe: StudentT, share: float) -> "Mixture":
+        return replace(self, lobes=(*self.lobes, lobe), shares=np.append((1 - share) * self.shares, share))
 
     def _by_lobe(self, points: np.ndarray) -> np.ndarray:
         return np.log(self.shares)[:, None] + [lobe.log_density(points) for lobe in self.lobes]

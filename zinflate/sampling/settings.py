@@ -8,6 +8,7 @@ from zinflate.errors import check_whole
 MAX_RHAT = 1.01
 MIN_ESS = 400
 MAX_PARETO_K = 0.7
+MAX_SD_ERROR = 0.1  # the Monte Carlo error of a posterior SD, as a share of it
 MAX_CHAINS = 64
 MAX_ITERATIONS = 10**8
 

@@ -15,7 +15,7 @@ from zinflate.engines.regression.likelihoods.blocks import Blocks, Quadrature
 from zinflate.engines.regression.likelihoods.laplace import Laplace
 from zinflate.engines.regression.sample import Sample
 from zinflate.engines.regression.scaling import Scaling
-from zinflate.sampling import Posterior, Settings, sample_hamiltonian, sample_importance
+from zinflate.sampling import Posterior, Settings, checked_against, sample_hamiltonian, sample_importance
 from zinflate_kernels.regression import laplace, posteriors, priors
 from zinflate_kernels.regression.priors import Prior
 
@@ -79,21 +79,29 @@ def draw(
         with np.errstate(invalid="ignore"):
             return log_prior + [units.sum() + weight for units, weight in map(weighed, positions)]
 
-    posterior = None
-    if mode.coordinates.size <= MOST_FOR_IMPORTANCE:
-        brief = dataclasses.replace(settings, max_draws=_IMPORTANCE_PROPOSALS)
-        posterior = sample_importance(log_density, mode.coordinates, mode.covariance, (sample.y, prior), brief)
-        settings = settings.beside("nuts")
-    if posterior is None or not posterior.converged:
+    def with_units(posterior: Posterior) -> Drawn:
+        coordinates = posterior.flat("position")
+        stride = _stride(len(coordinates), count)
+        found = device.side_by_side(weighed, prior_terms(prior, coordinates[::stride])[0])
+        return Drawn(posterior, np.array([units for units, _ in found]), stride)
+
+    def by_nuts(settings: Settings) -> Drawn:
         if not isinstance(likelihood, Blocks):
             return _sample_joint(Laplace(sample, scaling), prior, mode, settings)
         density = posteriors.Integrated(likelihood.layout, likelihood.capacity([climb.rungs]))
         target = _target(likelihood, prior, mode, likelihood.around(climb))
-        posterior = sample_hamiltonian(density, mode.coordinates.size, target, settings, posteriors.record_coordinates)
-    coordinates = posterior.flat("position")
-    stride = _stride(len(coordinates), count)
-    found = device.side_by_side(weighed, prior_terms(prior, coordinates[::stride])[0])
-    return Drawn(posterior, np.array([units for units, _ in found]), stride)
+        return with_units(
+            sample_hamiltonian(density, mode.coordinates.size, target, settings, posteriors.record_coordinates)
+        )
+
+    if mode.coordinates.size > MOST_FOR_IMPORTANCE:
+        return by_nuts(settings)
+    brief = dataclasses.replace(settings, max_draws=_IMPORTANCE_PROPOSALS)
+    weighted = sample_importance(log_density, mode.coordinates, mode.covariance, (sample.y, prior), brief)
+    if weighted.converged:
+        return with_units(weighted)
+    drawn = by_nuts(settings.beside("nuts"))
+    return dataclasses.replace(drawn, posterior=checked_against(drawn.posterior, weighted, "position"))
 
 
 def _sample_joint(likelihood: Laplace, prior: Prior, mode: Mode, settings: Settings) -> Drawn:
