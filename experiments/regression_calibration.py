@@ -1,6 +1,7 @@
-"""Rank calibration of method="bayes": python experiments/regression_calibration.py [REPLICATES]
+"""Rank calibration of method="bayes": python experiments/regression_calibration.py [REPLICATES [WORD]]
 
 Parameters drawn from the prior make data, and their ranks among the posterior draws must be uniform.
+WORD keeps the models whose names contain it.
 """
 
 import sys
@@ -20,6 +21,8 @@ PRIORS = {
     "mean": "normal(0, 0.5)",
     "zero": "laplace(0, 0.5)",
 }
+# Low counts under wide priors: fewer structural zeros and a lower mean fit nearly as well, down to none at all.
+WEAK = {"mean:Intercept": "normal(-0.3, 0.3)", "zero:Intercept": "normal(-2, 3)", "mean": "normal(0, 0.3)"}
 MODELS = {
     "correlated hurdle binomial": {
         "formula": "y ~ x + (1 | id)",
@@ -33,6 +36,18 @@ MODELS = {
         "zero": "inflated",
         "priors": PRIORS | {"dispersion:Intercept": "normal(1, 0.5)"},
     },
+    "weakly identified zero-inflated Poisson": {
+        "formula": "y ~ x",
+        "family": "poisson",
+        "zero": "inflated",
+        "priors": WEAK | {"zero": "normal(0, 1)"},
+    },
+    "weakly identified zero-inflated negative binomial": {
+        "formula": "y ~ x",
+        "zero": "inflated",
+        "zero_formula": "~ 1",
+        "priors": WEAK | {"dispersion:Intercept": "normal(1, 2)"},
+    },
 }
 
 
@@ -45,6 +60,7 @@ def calibrate(model: dict, replicates: int) -> None:
         fit = zi.fit(
             data=data.assign(y=simulated_sample(template.sample, truth, rng).y),
             method="bayes",
+            errors="model",
             seed=seed,
             **model,
         )
@@ -62,5 +78,6 @@ def calibrate(model: dict, replicates: int) -> None:
 if __name__ == "__main__":
     zi.use_compile_cache()
     for name, model in MODELS.items():
-        print(name, flush=True)
-        calibrate(model, int(sys.argv[1]) if sys.argv[1:] else 300)
+        if all(word in name for word in sys.argv[2:]):
+            print(name, flush=True)
+            calibrate(model, int(sys.argv[1]) if sys.argv[1:] else 300)

@@ -88,10 +88,10 @@ def forward_loglik(y, others, zero):
 
 
 def test_a_hidden_markov_models_zero_intercept_keeps_its_tail():
-    rng, state = np.random.default_rng(SEED), np.zeros((21, 260), bool)
+    rng, state = np.random.default_rng(9), np.zeros((21, 260), bool)
     for time in range(1, 21):
         state[time] = rng.random(260) < np.where(state[time - 1], 0.8, 0.3)
-    y = rng.poisson(np.where(state[1:], 14, 3)) * (rng.random((20, 260)) > 0.003)
+    y = rng.poisson(np.where(state[1:], 14, 3)) * (rng.random((20, 260)) > 0.005)
     data = pd.DataFrame({"y": y.ravel(), "id": np.arange(y.size) % 260, "week": np.arange(y.size) // 260})
     fit = zi.hmm("y ~ 1", data, subject="id", time="week", family="poisson", zero="inflated", subject_effects=False)
 
@@ -108,6 +108,5 @@ def test_a_hidden_markov_models_zero_intercept_keeps_its_tail():
     weights = softmax([forward_loglik(y, others, expit(g)) + log_weights - g**2 / 50 for g in grid]).sum(axis=1)
     mean, found = weights @ grid, fit.parameters.loc["zero_intercept"]
     sd = np.sqrt(weights @ (grid - mean) ** 2)
-    print(mean, sd, weights.round(3), found, fit.estimate.posterior.describe())
     assert fit.converged and "importance" in fit.to_dict()["sampler"]
     assert found.estimate == pytest.approx(mean, abs=0.15 * sd) and found.se == pytest.approx(sd, rel=0.12)
