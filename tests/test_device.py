@@ -1,7 +1,9 @@
-"""A GPU's sizes give a CPU's answers."""
+"""A GPU's sizes give a CPU's answers, and `auto` chooses between the two."""
 
+from functools import partial
 from unittest import mock
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -73,3 +75,27 @@ def test_a_gpus_blocks_follow_its_memory(gigabytes, scale, monkeypatch):
     card = mock.Mock(platform="gpu", memory_stats=lambda: {"bytes_limit": int(gigabytes * 1e9)})
     monkeypatch.setattr(sizing, "current_device", lambda: card)
     assert sizing.block_scale() == scale
+
+
+@pytest.mark.parametrize(
+    ("kind", "core_seconds", "platforms", "want"),
+    [
+        ("auto", 1, None, "cpu"),
+        ("auto", 1e6, None, "gpu"),
+        ("auto", 1, "cuda", "gpu"),
+        ("cpu", 1e6, None, "cpu"),
+        ("gpu", 1, None, "gpu"),
+        ("all", 1, None, "gpu"),
+    ],
+)
+def test_auto_gives_a_gpu_only_the_long_jobs(kind, core_seconds, platforms, want, monkeypatch, request):
+    # Platforms' names stand in for the devices of a machine with a GPU.
+    monkeypatch.setattr(jax, "local_devices", lambda backend=None: [backend or "gpu"])
+    jax.devices()
+    request.addfinalizer(partial(jax.config.update, "jax_platforms", jax.config.jax_platforms))
+    jax.config.update("jax_platforms", platforms)
+    with jax.default_device(None), device.using(kind, core_seconds):
+        assert device.current() == want
+        # The fits within a study or a comparison stay where that runs.
+        with device.using("auto", 1e6 - core_seconds):
+            assert device.current() == want

@@ -44,7 +44,11 @@ print(json.dumps([
 
 
 def start(folder, *arguments, devices=1):
-    environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
+    environment = os.environ | {
+        "JAX_NUM_CPU_DEVICES": str(devices),
+        "JAX_PLATFORMS": "cpu",
+        "JAX_DEFAULT_DEVICE": "cpu",
+    }
     # Nearly all the time goes to compiling, and programs for several devices are never kept.
     environment["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
     command = [sys.executable, "-c", FITS, folder / "checkpoint", *arguments]

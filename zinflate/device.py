@@ -22,6 +22,8 @@ from zinflate_kernels.padding import padded_size
 from zinflate_kernels.sharing import AXIS, is_shared
 
 GPU_WIDTH = 4096
+# A GPU takes longer to compile for and to turn a loop, so a job that a CPU ends sooner than this stays there.
+_LEAST_GPU_SECONDS = 30
 _WORKER = "zinflate-worker"
 
 T = TypeVar("T")
@@ -57,9 +59,14 @@ _mesh: ContextVar[Mesh | None] = ContextVar("mesh", default=None)
 
 
 @contextmanager
-def using(kind: str) -> Iterator[None]:
-    """Run this thread's work on a `cpu`, on a `gpu`, under `auto` on a GPU if there is one, or on `all` devices."""
+def using(kind: str, core_seconds: float = 0.0) -> Iterator[None]:
+    """Run this thread's work on a `cpu`, on a `gpu`, on `all` devices, or under `auto` on the one that suits it.
+
+    `core_seconds` is about how long one core would take over the part of the job that a GPU can speed up.
+    """
     check_choice("device", kind, ("auto", "cpu", "gpu", "all"))
+    if kind == "auto" and core_seconds < _LEAST_GPU_SECONDS * core_count() and _may_choose_cpu():
+        kind = "cpu"
     try:
         chosen = jax.local_devices(backend=kind)[0] if kind in ("cpu", "gpu") else current()
     except RuntimeError:
@@ -71,6 +78,12 @@ def using(kind: str) -> Iterator[None]:
             yield
     finally:
         _mesh.reset(before)
+
+
+def _may_choose_cpu() -> bool:
+    """Not if an enclosing job or the user's JAX settings have chosen already."""
+    settings = jax.config.values
+    return settings["jax_default_device"] is None and "cpu" in (settings["jax_platforms"] or "cpu")
 
 
 def join_cluster(coordinator: str, processes: int, index: int) -> None:
