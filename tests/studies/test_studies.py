@@ -14,6 +14,7 @@ import zinflate as zi
 from zinflate.engines.regression.truth import RegressionTruth
 from zinflate.studies.designs import Design
 from zinflate.studies.scenarios import scenarios
+from zinflate.studies.truths import Truths
 
 POISSON = {
     "formula": "y ~ treated",
@@ -61,7 +62,7 @@ def test_the_sample_size_matches_the_formula(tmp_path):
 def test_a_replicate_is_fitted_as_a_user_would_whatever_the_batch(weekly_fit, monkeypatch, x64):
     design = {"people": 30, "dropout": 0.3}
     study = zi.study(weekly_fit, design=design, replicates=6, seed=3)
-    (scenario,) = scenarios(weekly_fit, design, None, None, 3)
+    (scenario,) = scenarios(Truths(weekly_fit), design, None, None, 3)
     fit = zi.fit(weekly_fit.model.formula, scenario.replicates([4])[0], family="binomial", trials="days", zero="hurdle")
     np.testing.assert_allclose(
         study.estimates.query("replicate == 4").estimate[:6], fit.coefficients.estimate, rtol=1e-9
@@ -79,7 +80,7 @@ def test_stated_sds_and_correlations_are_the_ones_simulated(weekly_fit):
 
 def test_designs_allocate_and_drop_out_as_stated():
     design = Design(people=4000, weeks=9, allocation=0.25, dropout=0.4, covariates={"male": "bernoulli(0.7)"})
-    people = design.rows(None, None, np.random.default_rng(0)).groupby("id").agg("max")
+    people = design.rows(None, np.random.default_rng(0)).groupby("id").agg("max")
     assert people.treated.mean() == 0.25
     assert [(people.week < 9).mean(), people.male.mean()] == pytest.approx([0.4, 0.7], abs=0.025)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from zinflate.errors import InputError, check_choice
 
-_KEYS = ("truth", "design", "candidates", "effect", "replicates", "seed", "power")
+_KEYS = ("truth", "design", "candidates", "effect", "subject", "dependence", "replicates", "seed", "power")
 
 
 def read_plan(path: str | os.PathLike[str]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from zinflate import __version__
 from zinflate.errors import check_choice
 from zinflate.levels import Z_95
 from zinflate.output.document import ABSENT, Block, Heading, Note, Plot, number
@@ -24,6 +25,8 @@ MEASURES = {
     "power": ("Power", 0.05),
 }
 _MOST_PANELS, _MOST_TERMS = 12, 30
+# The versions that did not record their number.
+UNRECORDED = "0.3.0 or earlier"
 
 
 @stored("study.result")
@@ -37,6 +40,9 @@ class Study(Result):
         estimates: Every replicate's estimates and intervals.
         scenarios: What sets each scenario apart.
         converged: Whether every model gave a fit in some replicate of every scenario.
+        version: The version of zinflate that computed the results.
+        dependence: `pilot` if any pilot's people kept their own outcomes, else `model`.
+        sources: For each scenario, what was made of its pilot; empty for a stated model.
     """
 
     table: pd.DataFrame
@@ -47,6 +53,9 @@ class Study(Result):
     seed: int
     device: str
     converged: bool
+    version: str = UNRECORDED
+    dependence: str = "model"
+    sources: tuple[str, ...] = ()
 
     def plot(self, kind: str = "coverage") -> "Figure":
         """`bias`, `rmse`, `coverage` or `power` by term, with 95% Monte Carlo intervals; a panel a scenario."""
@@ -69,11 +78,23 @@ class Study(Result):
             figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
         return figure
 
+    def _provenance(self) -> list[Block]:
+        """What a reader must know of where the figures come from."""
+        blocks: list[Block] = list(dict.fromkeys(filter(None, self.sources)))
+        if self.version != __version__:
+            stale = (
+                f"These are stored results of zinflate {self.version}. Zinflate {__version__} has not computed them, "
+                "and its own may differ. To get those, run the study with a new checkpoint folder."
+            )
+            blocks.insert(0, Note(stale))
+        return blocks
+
     def _title(self) -> str:
         return f"Simulation study of {self.replicates:,} replicates{'' if self.converged else ': NOT CONVERGED'}"
 
     def _summary_blocks(self) -> list[Block]:
         blocks: list[Block] = [] if self.converged else [Note("Some model failed in every replicate of a scenario.")]
+        blocks += self._provenance()
         blocks.append("Monte Carlo errors are in brackets. Where the truth is 0, power is the type I error.")
         for scenario, title in enumerate(self.scenarios):
             models, terms = (
@@ -116,6 +137,8 @@ class Study(Result):
             "replicates": self.replicates,
             "seed": self.seed,
             "device": self.device,
+            "version": self.version,
+            "dependence": self.dependence,
             **tables,
         }
 

@@ -1,55 +1,86 @@
 """Run a study's batches, here or on an executor, keeping each one on disk as it ends."""
 
-import hashlib
 import itertools
-import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
-from pathlib import Path
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
 
 import pandas as pd
 
-from zinflate import storage
-from zinflate.atomic import check_writable, replacing
-from zinflate.errors import InputError
+from zinflate import __version__
+from zinflate import device as devices
+from zinflate.errors import InputError, check_choice, check_whole
 from zinflate.progress import progress
-from zinflate.studies.scenarios import Scenario, run_batch
+from zinflate.studies import measures
+from zinflate.studies.result import UNRECORDED, Study
+from zinflate.studies.scenarios import Batch, Scenario, run_batch
+from zinflate.studies.store import Store
 
-Batch = tuple[pd.DataFrame, pd.DataFrame]
+MOST_REPLICATES = 10_000_000
 _IN_FLIGHT = 256
 
 
-class Store:
-    """A folder of finished batches, which belongs to one study."""
+@dataclass(frozen=True)
+class Runner:
+    """The arguments of `zinflate.study` that say how it is run."""
 
-    def __init__(self, folder: str | os.PathLike[str], scenarios: Sequence[Scenario], replicates: int):
-        self.folder = Path(folder).expanduser()
-        described = [[own.digest(), own.candidates, own.effect, own.seed, replicates] for own in scenarios]
-        identity = hashlib.sha256(json.dumps(described, default=str).encode()).hexdigest()
-        if not self.folder.is_dir():
-            if self.folder.exists():
-                raise InputError(f"The checkpoint '{self.folder}' must be a folder.")
-            check_writable(self.folder).mkdir()
-        mark = self.folder / "study.sha256"
-        if not mark.exists():
-            with replacing(mark) as scratch:
-                scratch.write_text(identity)
-        if mark.read_text() != identity:
-            raise InputError(
-                f"'{self.folder}' holds results of a study with other settings. Restore the settings, or give "
-                "another checkpoint folder."
-            )
+    replicates: int = 1000
+    seed: int = 0
+    checkpoint: str | os.PathLike[str] | None = None
+    executor: Executor | None = None
+    device: str = "auto"
 
-    def batches(self) -> list[Batch]:
-        return [storage.load(path) for path in sorted(self.folder.glob("batch-*.zip"))]
+    def __post_init__(self) -> None:
+        check_whole("seed", self.seed, 0)
+        check_whole("replicates", self.replicates, 2, MOST_REPLICATES)
+        check_choice("device", self.device, ("auto", "cpu", "gpu"))
+        if not isinstance(self.checkpoint, str | os.PathLike | None):
+            raise InputError(f"checkpoint must be the name of a folder, not a {type(self.checkpoint).__name__}.")
+        _check_executor(self.executor)
 
-    def keep(self, batch: Batch) -> None:
-        first = batch[0].iloc[0]
-        storage.save(batch, self.folder / f"batch-{first.scenario}-{first.replicate}.zip")
+    def on_device(self) -> AbstractContextManager[None]:
+        return devices.using("auto" if self.executor else self.device)
+
+    def study(self, planned: Sequence[Scenario]) -> Study:
+        store = Store(self.checkpoint, planned, self.replicates) if self.checkpoint else None
+        fits, readings = _run(planned, self.replicates, store, self.executor, self.device)
+        version = store.version if store else __version__
+        sources = [] if version == UNRECORDED else [scenario.source for scenario in planned]
+        labels = pd.DataFrame([{"scenario": scenario.number} | scenario.labels for scenario in planned])
+        models = labels.merge(measures.model_table(fits, self.replicates))
+        return Study(
+            table=labels.merge(measures.term_table(fits, readings, self.replicates)),
+            models=models,
+            estimates=readings.drop(columns="testable"),
+            scenarios=tuple(
+                ", ".join(f"{name} {value}".removeprefix("true_model ") for name, value in own.labels.items())
+                for own in planned
+            ),
+            replicates=self.replicates,
+            seed=self.seed,
+            device=f"workers of a {type(self.executor).__name__}" if self.executor else devices.name(),
+            converged=bool((models.failed < 1).all()),
+            version=version,
+            dependence="pilot" if any(source.dependence == "pilot" for source in sources) else "model",
+            sources=tuple(source.description() for source in sources),
+        )
 
 
-def run(
+def _check_executor(executor: object) -> None:
+    if not isinstance(executor, Executor | None):
+        raise InputError("executor must be a concurrent.futures.Executor; a Dask client has get_executor().")
+    # A process pool has no public way to tell how it starts its workers.
+    context = getattr(executor, "_mp_context", None)
+    if context is not None and context.get_start_method() == "fork":
+        raise InputError(
+            "This process pool forks its workers, and JAX hangs in a forked process. Make it with "
+            'ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")).'
+        )
+
+
+def _run(
     scenarios: Sequence[Scenario],
     replicates: int,
     store: Store | None,
@@ -61,8 +92,9 @@ def run(
     done = {pair for fits, _ in batches for pair in zip(fits.scenario, fits.replicate, strict=True)}
     jobs = []
     for scenario in scenarios:
-        left, size = [n for n in range(replicates) if (scenario.number, n) not in done], scenario.batch
-        jobs += [(scenario, left[start : start + size], device) for start in range(0, len(left), size)]
+        if left := [n for n in range(replicates) if (scenario.number, n) not in done]:
+            size = scenario.batch
+            jobs += [(scenario, left[start : start + size], device) for start in range(0, len(left), size)]
     finished = len(done)
     with progress("Replicates", len(scenarios) * replicates) as update:
         update(completed=finished)

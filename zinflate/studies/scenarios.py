@@ -1,13 +1,10 @@
 """A study's scenarios, and the work for some of their replicates."""
 
-import hashlib
-import json
-import os
+import dataclasses
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from importlib import import_module
 from itertools import chain
 from operator import itemgetter
 from typing import Any
@@ -15,17 +12,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from zinflate import device, storage
+from zinflate import device
 from zinflate.engines.truth import Reading, Truth
-from zinflate.errors import InputError, check_choice
-from zinflate.result import Result
+from zinflate.errors import InputError
 from zinflate.runtime import float64
 from zinflate.studies.designs import Design, grid
+from zinflate.studies.truths import Source, Truths
 
 _BATCH_ROWS = 5_000_000
-ENGINES = ("regression", "hmm", "bagel")
 FIT_COLUMNS = ["scenario", "replicate", "model", "criterion", "failure", "flagged"]
 READING_COLUMNS = ["scenario", "replicate", "model", *Reading._fields]
+
+# A row for each fit, and a row for each quantity that it estimates.
+Batch = tuple[pd.DataFrame, pd.DataFrame]
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,35 +33,37 @@ class Scenario:
 
     number: int
     labels: dict[str, Any]
-    truth: Truth
+    source: Source
     design: Design
     candidates: dict[str, Mapping[str, Any]]
     effect: str | None
     seed: int
 
+    @property
+    def truth(self) -> Truth:
+        return self.source.ready[0]
+
     @cached_property
     def batch(self) -> int:
-        """How many replicates to hold at once. Making a design's rows also checks it."""
-        rows = len(self.design.rows(self.truth.pilot, self.truth.subject, np.random.default_rng(0)))
-        return max(1, min(self.truth.batch, _BATCH_ROWS // rows))
+        """How many replicates to hold at once."""
+        return max(1, min(self.truth.batch, _BATCH_ROWS // len(self._rows(np.random.default_rng(0)))))
 
-    def digest(self) -> str:
-        """Depends on the truth and the design, and not on the scenario's place in the study."""
-        pilot = self.truth.pilot
-        rows = None if pilot is None else hashlib.sha256(pd.util.hash_pandas_object(pilot).to_numpy()).hexdigest()
-        return hashlib.sha256(
-            json.dumps([self.truth.identity(), vars(self.design), rows], default=str).encode()
-        ).hexdigest()
+    def _rows(self, rng: np.random.Generator) -> pd.DataFrame:
+        design, pilot = self.design, self.source.people
+        if pilot and self.source.dependence == "pilot" and not design.people:
+            # People who keep their own outcomes must be drawn afresh, or every replicate would be the pilot.
+            design = dataclasses.replace(design, people=len(pilot))
+        return design.rows(self.source.ready[1], rng)
 
     def replicates(self, numbers: Sequence[int]) -> list[pd.DataFrame]:
         """The data of some replicates. Scenarios share their random numbers, which sharpens their contrasts."""
-        truth, streams = self.truth, [np.random.default_rng([self.seed, number]) for number in numbers]
-        return truth.simulate_all([self.design.rows(truth.pilot, truth.subject, rng) for rng in streams], streams)
+        streams = [np.random.default_rng([self.seed, number]) for number in numbers]
+        frames = list(map(self._rows, streams))
+        return frames if self.source.dependence == "pilot" else self.truth.simulate_all(frames, streams)
 
 
 @float64
-def run_batch(scenario: Scenario, numbers: Sequence[int], kind: str) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """A row for each fit, and a row for each quantity that it estimates."""
+def run_batch(scenario: Scenario, numbers: Sequence[int], kind: str) -> Batch:
     with device.using(kind):
         # On a CPU each core takes its share of the replicates from start to finish.
         count = min(device.core_count() if device.on_cpu() else 1, len(numbers))
@@ -83,42 +84,35 @@ def _run_share(scenario: Scenario, numbers: Sequence[int]) -> tuple[list[tuple[A
 
 
 def scenarios(
-    truths: Any,
+    truths: Truths,
     design: Mapping[str, Any],
     candidates: Mapping[str, Mapping[str, Any]] | None,
     effect: str | None,
     seed: int,
 ) -> list[Scenario]:
     """Every truth under every design, checked."""
-    several = isinstance(truths, Mapping) and not {"formula", "fit", "engine", "parameters"} & set(truths)
-    if several and not truths:
-        raise InputError("A study needs a truth: a fit, or a model with stated parameters.")
     if candidates is not None and not (
         isinstance(candidates, Mapping) and all(isinstance(c, Mapping) for c in candidates.values())
     ):
         raise InputError('candidates must map names to changed arguments, such as {"inflated": {"zero": "inflated"}}.')
-    found: list[Scenario] = []
-    for name, given in truths.items() if several else [(None, truths)]:
-        for varied, own in grid(design):
-            truth = _truth(given, own)
-            labels = ({"true_model": name} if several else {}) | varied
-            found.append(Scenario(len(found), labels, truth, own, dict(candidates or {truth.name: {}}), effect, seed))
-            for candidate in found[-1].candidates.values():
-                truth.check(candidate, effect)
-            _ = found[-1].batch
+    if not isinstance(effect, str | None):
+        raise InputError(f'effect must be the name of a covariate, such as "treated", not a {type(effect).__name__}.')
+    designs, found = grid(design), list[Scenario]()
+    for name in truths.named:
+        # Sizes share a source, whose terms learn their centres and knots from the first size that asks for it.
+        for _, own in sorted(designs, key=lambda entry: -(entry[1].people or 0)):
+            truths.source(name, own)
+        for varied, own in designs:
+            source, labels = truths.source(name, own), ({} if name is None else {"true_model": name}) | varied
+            models = dict(candidates or {source.truth.name: {}})
+            found.append(Scenario(len(found), labels, source, own, models, effect, seed))
+    for scenario in {scenario.source: scenario for scenario in found}.values():
+        for candidate in scenario.candidates.values():
+            scenario.source.truth.check(candidate, effect)
+    if found[0].source.people is None:
+        found[0].design.check_used(partial(_is_read, found))
     return found
 
 
-def _truth(given: Any, design: Design) -> Truth:
-    if not isinstance(given, Result | Mapping):
-        raise InputError("A truth must be a fit, or a model's arguments with its parameters.")
-    stated = {"fit": given} if isinstance(given, Result) else dict(given)
-    fit, engine = stated.pop("fit", None), stated.pop("engine", "regression")
-    fit = storage.load(fit) if isinstance(fit, str | os.PathLike) else fit
-    if fit is not None:
-        engine = next((name for name in ENGINES if f".engines.{name}." in type(fit).__module__), type(fit).__name__)
-    check_choice("The truth's engine", engine, ENGINES)
-    if not isinstance(stated.get("parameters", {}), Mapping):
-        raise InputError("parameters must map each part to its terms' values.")
-    template = design.rows(None, None, np.random.default_rng(0)) if fit is None else None
-    return import_module(f"zinflate.engines.{engine}.truth").truth_of(fit, stated, template)
+def _is_read(planned: Sequence[Scenario], column: str) -> bool:
+    return any(own.source.truth.reads(model, column) for own in planned for model in [{}, *own.candidates.values()])

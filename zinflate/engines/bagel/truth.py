@@ -7,12 +7,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from zinflate.data import columns
 from zinflate.engines.bagel import partition, prediction
 from zinflate.engines.bagel.api import bagel
+from zinflate.engines.bagel.design import fixed_terms
 from zinflate.engines.bagel.result import BagelFit
 from zinflate.engines.bagel.simulation import TRUE_CLUSTER, StatedModel
-from zinflate.engines.truth import Reading, Trial, Truth, TruthOfSlowFits
+from zinflate.engines.truth import (
+    Pilot,
+    Reading,
+    Trial,
+    Truth,
+    TruthOfSlowFits,
+    is_flagged,
+    require_pilot,
+    undetermined,
+)
 from zinflate.errors import InputError, check_arguments
+from zinflate.formula.design import Design, columns_of
+from zinflate.formula.rows import Rows
+from zinflate.formula.whitening import whiten
 
 
 def recovery(fit: BagelFit, data: pd.DataFrame, edges: np.ndarray) -> dict[str, float]:
@@ -45,8 +59,7 @@ def truth_of(fit: BagelFit | None, stated: Mapping[str, Any], template: pd.DataF
         return BagelTruth(model)
     if any(stated.values()):
         raise InputError("A BAGEL fit is the truth as it stands. To choose parameters, state a model.")
-    if not fit.converged:
-        raise InputError("A fit that did not converge cannot be the truth of a study.")
+    require_pilot(fit.converged, fit.data)
     return BagelTruth(fit)
 
 
@@ -55,13 +68,14 @@ class BagelTruth(TruthOfSlowFits):
 
     def __init__(self, model: StatedModel | BagelFit):
         self.name, self.model, self.arguments = "BAGEL", model, model.arguments
-        self.subject = self.arguments["subject"]
         if isinstance(model, StatedModel):
             self.pilot, self.edges = None, model.edges
             self.shared = [1.0] * len(model.items) if model.thresholds is None else list(model.thresholds[1:])
             self.shared += model.correlation[np.triu_indices(len(model.items), 1)].tolist()
             return
-        self.pilot, self.edges = model.rows.take(model.visits.rows), model.edge_probabilities > 0.5
+        layout, self.edges = model.layout, model.edge_probabilities > 0.5
+        rows, covariates = model.rows.take(model.visits.rows), frozenset([*layout.readers, *layout.drugs])
+        self.pilot = Pilot(rows, ((layout.subject,),), layout.subject, layout.time, covariates=covariates)
         self.estimate = model.snapshots.estimate(model.layout, self.edges, model.sizes)
         shared = model.parameters.set_index("parameter").estimate
         self.shared = shared[~shared.index.str.match("variance|edge_rate")].tolist()
@@ -76,12 +90,31 @@ class BagelTruth(TruthOfSlowFits):
         table = self.model.layout.table(design)
         visits = self.model.layout.visits(table)
         slots = rng.choice(len(self.edges), (1, len(visits.subjects)), p=self.estimate.weights[0])
-        return prediction.scored(self.model.layout, self.estimate, table, visits, slots, rng)
+        scored, items = (
+            prediction.scored(self.model.layout, self.estimate, table, visits, slots, rng),
+            self.model.layout.items,
+        )
+        # What the pilot's people left unanswered, the trial's do too.
+        return scored.assign(**{item: scored[item].mask(table[item].isna()) for item in items})
 
     def check(self, candidate: Mapping[str, Any], effect: str | None) -> None:
         if effect:
             raise InputError("A study of BAGEL measures clusters and edges; it takes no effect.")
         check_arguments(candidate, bagel, "subject", "time", "items", "drugs", "outcome", "categories", "checkpoint")
+
+    def check_design(self, rows: pd.DataFrame) -> None:
+        covariates = fixed_terms(self.arguments["covariates"], "covariates")
+        modifiers = fixed_terms(self.arguments["modifiers"], "modifiers", covariates)
+        for part, fixed in (("covariates", covariates), ("modifiers", modifiers)):
+            design, matrix = Design.learn(fixed, Rows(rows))
+            if (lost := whiten(matrix).aliased).any():
+                raise undetermined(design.names[lost.argmax()], part)
+
+    def reads(self, candidate: Mapping[str, Any], column: str) -> bool:
+        given = self.arguments | dict(candidate)
+        covariates = fixed_terms(given["covariates"], "covariates")
+        terms = columns_of(covariates) | columns_of(fixed_terms(given["modifiers"], "modifiers", covariates))
+        return columns.plain(column) in map(columns.plain, [given["subject"], given["time"], *given["drugs"], *terms])
 
     def fit(self, candidate: Mapping[str, Any], data: pd.DataFrame) -> BagelFit:
         return bagel(data, **{**self.arguments, **candidate})
@@ -96,4 +129,4 @@ class BagelTruth(TruthOfSlowFits):
         for truth, (name, mean, sd, lower, upper) in zip(self.shared, rows, strict=False):
             testable = name.startswith("correlation")
             readings.append(Reading("shared", name, truth, mean, sd, lower, upper, testable))
-        return Trial(readings, fit.waic, flagged=bool(fit.flags))
+        return Trial(readings, fit.waic, flagged=is_flagged(fit.flags))

@@ -1,0 +1,171 @@
+"""Make a truth hold in a pilot's own outcomes, so that simulated people depend over time as the real ones do.
+
+Each outcome keeps its randomised quantile in its row's distribution, with the random effects integrated out,
+while that distribution moves from the pilot's fit to the truth (the PIT-trap of Warton, Thibaut and Wang 2017).
+Where the model is wrong, such a move shows in the fitted coefficients by more or less than was meant. So the
+moved outcomes form a fixed population, and the move is corrected until a fit to that population gives the truth.
+Trials are samples from it, whose estimates therefore centre on the truth.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from zinflate.data import columns
+from zinflate.data.resampling import places_within
+from zinflate.engines.truth import AdjustableTruth, Label, Truth
+from zinflate.errors import InputError
+from zinflate.progress import progress
+from zinflate.studies.people import People
+
+DEPENDENCES = ("auto", "pilot", "model")
+# Samples of fewer people than this do not vary as new people would.
+FEWEST_PEOPLE = 10
+# A small pilot is repeated with other tie-breaks, so that its estimates can move in small steps.
+_LEAST_POPULATION, _MOST_POPULATION = 1000, 20_000
+_TABLE_CELLS, _LEAST_DRAWS, _MOST_DRAWS = 1_000_000, 64, 1000
+# In standard errors of the population: the gap at which the search ends, and the widest that counts as none.
+_CLOSE, _CLOSE_ENOUGH = 0.05, 0.25
+_MOST_STEPS = 15
+
+
+def keeps_dependence(truth: Truth, people: People, asked: str) -> bool:
+    """Under `auto`, wherever that can be done and the model's own outcomes would depend less than the pilot's."""
+    obstacle = people.doubt
+    if not isinstance(truth, AdjustableTruth):
+        obstacle = f"A study of {truth.name} measures what is recovered of true clusters, which real outcomes lack."
+    elif len(people) < FEWEST_PEOPLE:
+        obstacle = obstacle or f"It needs {FEWEST_PEOPLE} people to draw from, and the pilot has {len(people)}."
+    if asked == "pilot" and obstacle:
+        raise InputError(f'dependence="pilot" cannot be used. {obstacle}')
+    if asked != "auto" or obstacle:
+        return asked == "pilot"
+    assert isinstance(truth, AdjustableTruth)
+    return truth.extra_dependence or not people.modelled
+
+
+class _Quantiles:
+    """Where each of the pilot's outcomes lies in a simulated table of its row's fitted distribution."""
+
+    def __init__(self, truth: AdjustableTruth, people: People, treatment: str | None):
+        self.truth, self.people, self.treatment = truth, people, treatment
+        self.y = columns.numbers(people.rows, truth.outcome)
+        self.person = np.repeat(np.arange(len(people)), people.sizes)
+        self.versions = -(-_LEAST_POPULATION // (len(people) * (2 if treatment else 1)))
+        # People with the same covariates share their tables.
+        places = places_within(people.sizes)
+        assert truth.pilot is not None
+        covariates = people.rows[sorted(truth.pilot.covariates)].assign(**{" place": places})
+        hashes = pd.util.hash_pandas_object(covariates, index=False).to_numpy()
+        _, first, kind = np.unique(np.add.reduceat(hashes, people.starts), return_index=True, return_inverse=True)
+        self.distinct, sizes = people.copies(first), people.sizes[first]
+        self.column = (sizes.cumsum() - sizes)[kind][self.person] + places
+        self.draws = int(np.clip(_TABLE_CELLS // len(self.distinct), _LEAST_DRAWS, _MOST_DRAWS))
+
+    def _table(self, values: Mapping[Label, float], rows: pd.DataFrame) -> np.ndarray:
+        return np.sort(self.truth.at(values).draws(rows, self.draws), axis=0)
+
+    @cached_property
+    def _places(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each version's (versions, rows) place in the fitted table, and the table's value there."""
+        table, y = self._table(self.truth.fitted, self.distinct), np.nan_to_num(self.y)
+        below, tied = (sum(test(draw[self.column], y) for draw in table) for test in (np.less, np.equal))
+        # Of equal outcomes, those of people who are high at other times are the likelier to rise. Ties broken at
+        # random would add independent noise to every week, and so weaken the dependence.
+        seen, middle = ~np.isnan(self.y), (below + tied / 2) / self.draws
+        level = np.bincount(self.person, seen * middle) / np.maximum(np.bincount(self.person, seen), 1)
+        noise = np.random.default_rng(0).standard_normal((self.versions, len(y)))
+        order = pd.Series(((level / (level.std() or 1))[self.person] + noise / 2).ravel())
+        ties = order.groupby(np.tile(np.where(seen, np.where(tied > 1, y, -1), -2), self.versions))
+        share = ((ties.rank() - 0.5) / ties.transform("size")).to_numpy().reshape(noise.shape)
+        places = np.minimum(below + share * tied, self.draws - 1).astype(int)
+        return places, table[places, self.column]
+
+    def population(self, values: Mapping[Label, float]) -> People:
+        """The pilot's people in every arm and version, had the parameters been `values`."""
+        people, frames = self.people, []
+        for arm in (0, 1) if self.treatment else (None,):
+            rows, distinct = (
+                own if arm is None else people.assigned(own, str(self.treatment), np.full(len(own), arm))
+                for own in (people.rows, self.distinct)
+            )
+            (places, before), table = self._places, self._table(values, distinct)
+            # Adding the change, rather than reading the new value, keeps an outcome that lies outside the table.
+            moved = np.clip(self.y + table[places, self.column] - before, 0, np.fmax(self.y, table[-1, self.column]))
+            frames += [rows.assign(**{self.truth.outcome: y}) for y in moved]
+        return dataclasses.replace(people, rows=pd.concat(frames, ignore_index=True), versions=self.versions)
+
+
+@progress("Adjusting the pilot to the truth")
+def adjusted(truth: AdjustableTruth, people: People, treatment: str | None) -> tuple[AdjustableTruth, People]:
+    """The population in which the truth holds, and the truth with that population's own values for whatever
+    was not stated and could not be held, such as the random effects' SDs."""
+    if len(people) > _MOST_POPULATION:
+        people = people.only(np.random.default_rng(0).choice(len(people), _MOST_POPULATION, replace=False))
+    stated = [label for label, value in truth.values.items() if value != truth.fitted[label]]
+    if not (stated or treatment):
+        unmoved = dataclasses.replace(people, versions=1)
+        found = truth.estimates(people.rows)
+        if not any(abs(value - truth.values[key]) > _CLOSE * se for key, (value, se) in found.items()):
+            return truth, unmoved
+    population, found = _search(_Quantiles(truth, people, treatment), stated)
+    values = dict(truth.values)
+    for label, (value, se) in found.items():
+        held = not abs(value - values[label]) > _CLOSE_ENOUGH * np.nan_to_num(se) or (
+            np.isnan(se) and label not in stated
+        )
+        if label in stated and not held:
+            raise InputError(
+                f"The pilot's own outcomes cannot be adjusted to a {label[0]}: {label[1]} of {values[label]:.3g}; they "
+                f'came as near as {value:.3g}. State a value nearer to the pilot\'s, or give dependence="model".'
+            )
+        if not held:
+            values[label] = value
+    return truth.at(values), population
+
+
+def _search(quantiles: _Quantiles, stated: list[Label]) -> tuple[People, dict[Label, tuple[float, float]]]:
+    """Broyden's method for the parameters whose population gives the true ones when it is fitted."""
+    truth = quantiles.truth
+
+    def fitted(changes: Mapping[Label, float]) -> tuple[People, dict[Label, tuple[float, float]]]:
+        population = quantiles.population(truth.values | dict(changes))
+        version, chosen = np.divmod(
+            np.arange(len(population.rows) // len(quantiles.y) * len(population)), len(population)
+        )
+        return population, truth.estimates(population.copies(chosen, version))
+
+    best = fitted({})
+    if not best[1]:
+        raise InputError(
+            "The true model does not converge on the pilot's own outcomes once they are adjusted to it, so their "
+            'dependence cannot be kept. Use a simpler model, or give dependence="model".'
+        )
+    labels = [key for key in dict.fromkeys(stated + truth.coefficients) if best[1].get(key, (0, 0))[1] > 0]
+    target, scale = np.array([truth.values[key] for key in labels]), np.array([best[1][key][1] for key in labels])
+
+    def gap_of(found: dict[Label, tuple[float, float]]) -> np.ndarray:
+        return (np.array([found.get(key, (np.nan,))[0] for key in labels]) - target) / scale
+
+    position, gap, slopes, reach = np.zeros(len(labels)), gap_of(best[1]), np.eye(len(labels)), 1.0
+    for _ in range(_MOST_STEPS):
+        if np.abs(gap).max(initial=0) < _CLOSE:
+            break
+        step = -reach * np.linalg.lstsq(slopes, gap)[0]
+        # Outcomes move in whole numbers, and the slopes learnt from a small step can be far too flat.
+        step *= min(1.0, 4 * np.linalg.norm(gap) / np.linalg.norm(step))
+        try:
+            tried = fitted(dict(zip(labels, target + scale * (position + step), strict=True)))
+        except InputError:
+            tried = best[0], {}
+        new = gap_of(tried[1])
+        if np.isfinite(new).all():
+            slopes += np.outer(new - gap - slopes @ step, step) / (step @ step)
+        if np.linalg.norm(new) < np.linalg.norm(gap):
+            best, position, gap, reach = tried, position + step, new, 1.0
+        else:
+            reach *= 0.7
+    return best
