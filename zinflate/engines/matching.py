@@ -73,9 +73,7 @@ def _rewritten(true: Columns, coefficients: np.ndarray, own: Columns, randomised
         same = bool(lacking) and any(np.array_equal(column, other) for other in true.matrix)
         # A term that stands in for part of what was left out is no test of "no effect".
         stands_in = bool(left_out & (sources or set().union(*own.sources)))
-        if value == 0:
-            known = not stands_in and (same or bool(sources & randomised))
-        else:
-            known = same or not stands_in
+        no_effect = not stands_in and (same or bool(sources & randomised))
+        known = no_effect if value == 0 else same or not stands_in
         found[index] = value if known or not lacking else np.nan
     return found

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import os
 import re
 from collections.abc import Sequence
@@ -11,10 +12,12 @@ from typing import Any
 import pandas as pd
 
 from zinflate import __version__, storage
-from zinflate.atomic import WriteError, check_writable, replacing
+from zinflate.atomic import WriteError, replacing
 from zinflate.errors import InputError
 from zinflate.studies.result import UNRECORDED
 from zinflate.studies.scenarios import Batch, Scenario
+
+log = logging.getLogger(__name__)
 
 _MARK = "study.sha256"
 # What a model's description has gained since the versions that left no number, at values that those implied.
@@ -42,6 +45,7 @@ class Store:
 
     def __init__(self, folder: str | os.PathLike[str], scenarios: Sequence[Scenario], replicates: int):
         self.folder, self.size = Path(folder).expanduser(), len(scenarios) * replicates
+        self._warned = False
         digest, self.version = _mark(folder) or self._create(_identity(scenarios, replicates, __version__))
         if digest != _identity(scenarios, replicates, self.version):
             if self.version != __version__:
@@ -77,15 +81,20 @@ class Store:
             fits, readings = (table.loc[[pair not in seen for pair in _pairs(table)]] for table in storage.load(path))
             seen.update(_pairs(fits))
             found.append((fits, readings))
-        if len(seen) < self.size:
-            if self.version != __version__:
+        if self.version != __version__:
+            if len(seen) < self.size:
                 raise self._foreign(f"cannot add its own answers to the {len(seen):,} of {self.size:,} that are there")
-            check_writable(self.folder / _MARK)
+            log.warning("'%s' holds results of zinflate %s, which are not computed again.", self.folder, self.version)
         return found
 
     def keep(self, batch: Batch) -> None:
         first = batch[0].iloc[0]
-        storage.save(batch, self.folder / f"batch-{first.scenario}-{first.replicate}{self.ending}")
+        try:
+            storage.save(batch, self.folder / f"batch-{first.scenario}-{first.replicate}{self.ending}")
+        except WriteError as error:
+            if not self._warned:
+                log.warning("%s The study goes on, but may not be resumable from here.", error)
+            self._warned = True
 
 
 def _pairs(table: pd.DataFrame) -> list[tuple[int, int]]:

@@ -14,6 +14,7 @@ from zinflate.engines.hmm.design import learn
 from zinflate.engines.hmm.matching import true_values
 from zinflate.engines.hmm.parameters import names_of, stated
 from zinflate.engines.hmm.result import HmmFit
+from zinflate.engines.hmm.settings import settled
 from zinflate.engines.hmm.specification import Specification
 from zinflate.engines.truth import (
     AdjustableTruth,
@@ -28,6 +29,7 @@ from zinflate.engines.truth import (
     undetermined,
 )
 from zinflate.errors import InputError, check_arguments
+from zinflate.formula.spellings import respelled
 
 PART = "parameter"
 
@@ -60,16 +62,16 @@ def truth_of(fit: HmmFit | None, given: Mapping[str, Any], template: pd.DataFram
 
 
 def _shows_extra_dependence(fit: HmmFit) -> bool:
-    if fit.specification.errors == "model" and not getattr(fit, "extra_dependence", False):
-        # A fit that an earlier version saved was never tested for it.
-        fit = fit.refit(**_by_likelihood(fit))
-    return getattr(fit, "extra_dependence", False)
+    if fit.extra_dependence or (fit.estimate.covariance and not fit.specification.cluster):
+        return fit.extra_dependence
+    # A few clusters can hide what their people show, and a fit that an earlier version saved was never tested.
+    return fit.refit(**_by_likelihood(fit), cluster=None).extra_dependence
 
 
 def _by_likelihood(fit: HmmFit) -> dict[str, Any]:
     """The changes that fit a model by maximum likelihood, at its likeliest change point."""
     change = None if fit.change_point is None else float(fit.change_point.idxmax())
-    return {"method": "ml", "prior": "default", "draws": None, "errors": "jackknife", "change_point": change}
+    return {"method": "ml", "prior": "default", "errors": "jackknife", "change_point": change}
 
 
 def _without_post(rows: pd.DataFrame, change_point: object) -> pd.DataFrame:
@@ -128,7 +130,8 @@ class HmmTruth(TruthOfSlowFits, AdjustableTruth):
 
     def _specification(self, candidate: Mapping[str, Any]) -> Specification:
         check_arguments(candidate, Specification)
-        return dataclasses.replace(self.model.specification, **candidate)
+        given = self.model.specification
+        return settled(dataclasses.replace(given, **respelled(candidate, None, vars(given))), candidate)
 
     def _frame(self, given: Specification, rows: pd.DataFrame, outcome: bool) -> pd.DataFrame:
         return used_columns(_without_post(rows, given.change_point), given, outcome)

@@ -15,7 +15,7 @@ from zinflate.engines.regression import effects, wording
 from zinflate.engines.regression.contrasts import contrasts
 from zinflate.engines.regression.estimates import Estimates
 from zinflate.engines.regression.matching import true_values
-from zinflate.engines.regression.model import Model, default_family
+from zinflate.engines.regression.model import Model
 from zinflate.engines.regression.prediction import checked_covariates
 from zinflate.engines.regression.quantities import infer_all, quantities, values_of
 from zinflate.engines.regression.replicates import Refit, refit_all
@@ -40,6 +40,7 @@ from zinflate.formula.rows import Rows
 from zinflate.formula.whitening import whiten
 
 _BATCH_PER_CORE = 50
+_LAPSING = ("zero_formula", "dispersion_formula", "ceiling_formula", "penalty")
 
 
 def truth_of(fit: RegressionFit | None, stated: Mapping[str, Any], template: pd.DataFrame | None) -> Truth:
@@ -49,7 +50,8 @@ def truth_of(fit: RegressionFit | None, stated: Mapping[str, Any], template: pd.
         assert template is not None
         if "formula" not in arguments:
             raise InputError("A stated model needs a formula.")
-        terms = _simulable(Terms.learn(_changed(None, arguments), Rows(template))[0])
+        check_arguments(arguments, Model)
+        terms = _simulable(Terms.learn(Model.stated(arguments, template), Rows(template))[0])
         return RegressionTruth(terms, _stated_values(terms, None, parameters), template)
     if arguments:
         raise InputError(
@@ -77,24 +79,15 @@ def _pilot_of(fit: RegressionFit) -> Pilot:
         tuple(grouping.columns for grouping in fit.terms.groupings),
         cluster=fit.model.cluster,
         covariates=frozenset(fit.terms.readers),
-        identifiers={name: codes[rows.index()] for name, codes in (getattr(fit, "identifiers", None) or {}).items()},
+        identifiers={name: codes[rows.index()] for name, codes in (fit.identifiers or {}).items()},
     )
 
 
 def _shows_extra_dependence(fit: RegressionFit) -> bool:
-    if fit.model.errors == "model" and not getattr(fit, "extra_dependence", False):
-        # A fit that an earlier version saved was never tested for it.
-        fit = fit.refit(method="ml", errors="jackknife")
-    return getattr(fit, "extra_dependence", False)
-
-
-def _changed(model: Model | None, arguments: Mapping[str, Any]) -> Model:
-    check_arguments(arguments, Model)
-    if model is None:
-        return Model(**{"family": default_family(arguments.get("trials")), **arguments})
-    # The true model's arguments lapse where the candidate has no use for them, but its own are checked.
-    own = {name: value for name, value in arguments.items() if name not in ("formula", "trials")}
-    return dataclasses.replace(model.changed(arguments), **own)
+    if fit.extra_dependence or (fit.estimates.covariance and not fit.model.cluster):
+        return fit.extra_dependence
+    # A few clusters can hide what their people show, and a fit that an earlier version saved was never tested.
+    return fit.refit(method="ml", errors="jackknife", cluster=None).extra_dependence
 
 
 def _stated_values(terms: Terms, known: np.ndarray | None, stated: Mapping[str, Any]) -> dict[Label, float]:
@@ -189,12 +182,12 @@ class RegressionTruth(AdjustableTruth):
                 raise undetermined(design.names[lost.argmax()], part)
 
     def reads(self, candidate: Mapping[str, Any], column: str) -> bool:
-        return columns.plain(column) in map(columns.plain, model_readers(_changed(self.terms.model, candidate)))
+        return columns.plain(column) in map(columns.plain, model_readers(self._candidate_model(candidate)))
 
     def tested(self, candidate: Mapping[str, Any], effect: str | None) -> list[Label]:
-        contrasts = effects.contrasts(self.terms, Rows(self.template), effect, None) if effect else ()
+        compared = contrasts(self.terms, Rows(self.template), effect, None) if effect else ()
         own = [(q.part, q.term) for q in quantities(self._candidate_terms(candidate)) if q.kind != "sd"]
-        return own + [("effect", f"{effect}: {contrast.label}") for contrast in contrasts]
+        return own + [("effect", f"{effect}: {contrast.label}") for contrast in compared]
 
     def fit_all(
         self, candidate: Mapping[str, Any], replicates: Sequence[pd.DataFrame], effect: str | None
@@ -212,8 +205,17 @@ class RegressionTruth(AdjustableTruth):
         refits = refit_all((sample for sample in samples if isinstance(sample, Sample)), seed=0)
         return [self._trial(next(refits), true, effect) if isinstance(each, Sample) else each for each in samples]
 
+    def _candidate_model(self, candidate: Mapping[str, Any]) -> Model:
+        check_arguments(candidate, Model)
+        model = self.terms.model.changed(candidate, self.pilot.rows if self.pilot else self.template)
+        # The true model's arguments lapse where the candidate has no use for them. Its own are refused instead.
+        own = {
+            name: candidate[name] for name in _LAPSING if name in candidate and getattr(model, name) in (None, "auto")
+        }
+        return dataclasses.replace(model, **own)
+
     def _candidate_terms(self, candidate: Mapping[str, Any]) -> Terms:
-        return Terms.learn(_changed(self.terms.model, candidate), Rows(self.template))[0]
+        return Terms.learn(self._candidate_model(candidate), Rows(self.template))[0]
 
     def _trial(self, refit: Refit, true: Mapping[Label, float], effect: str | None) -> Trial:
         sample, verdict = refit.sample, refit.verdict
