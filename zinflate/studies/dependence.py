@@ -10,6 +10,7 @@ Trials are samples from it, whose estimates therefore centre on the truth.
 import dataclasses
 from collections.abc import Mapping
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -29,7 +30,7 @@ _LEAST_POPULATION, _MOST_POPULATION = 1000, 20_000
 _TABLE_CELLS, _LEAST_DRAWS, _MOST_DRAWS = 1_000_000, 64, 1000
 # In standard errors of the population: the gap at which the search ends, and the widest that counts as none.
 _CLOSE, _CLOSE_ENOUGH = 0.05, 0.25
-_MOST_STEPS = 15
+_MOST_STEPS = 10
 
 
 def keeps_dependence(truth: Truth, people: People, asked: str) -> bool:
@@ -79,7 +80,9 @@ class _Quantiles:
         level = np.bincount(self.person, seen * middle) / np.maximum(np.bincount(self.person, seen), 1)
         noise = np.random.default_rng(0).standard_normal((self.versions, len(y)))
         order = pd.Series(((level / (level.std() or 1))[self.person] + noise / 2).ravel())
-        ties = order.groupby(np.tile(np.where(seen, np.where(tied > 1, y, -1), -2), self.versions))
+        # Ranks are taken among rows of like distribution, so that each distribution's ties spread evenly.
+        alike = np.where(seen, np.where(tied > 1, y, -1), -2), np.round(10 * middle)
+        ties = order.groupby([np.tile(key, self.versions) for key in alike])
         share = ((ties.rank() - 0.5) / ties.transform("size")).to_numpy().reshape(noise.shape)
         places = np.minimum(below + share * tied, self.draws - 1).astype(int)
         return places, table[places, self.column]
@@ -99,6 +102,14 @@ class _Quantiles:
         return dataclasses.replace(people, rows=pd.concat(frames, ignore_index=True), versions=self.versions)
 
 
+class _Attempt(NamedTuple):
+    """A population, the parameters that made it, and the estimates and errors of a fit to it."""
+
+    values: dict[Label, float]
+    population: People
+    found: dict[Label, tuple[float, float]]
+
+
 @progress("Adjusting the pilot to the truth")
 def adjusted(truth: AdjustableTruth, people: People, treatment: str | None) -> tuple[AdjustableTruth, People]:
     """The population in which the truth holds, and the truth with that population's own values for whatever
@@ -111,61 +122,67 @@ def adjusted(truth: AdjustableTruth, people: People, treatment: str | None) -> t
         found = truth.estimates(people.rows)
         if not any(abs(value - truth.values[key]) > _CLOSE * se for key, (value, se) in found.items()):
             return truth, unmoved
-    population, found = _search(_Quantiles(truth, people, treatment), stated)
-    values = dict(truth.values)
-    for label, (value, se) in found.items():
-        held = not abs(value - values[label]) > _CLOSE_ENOUGH * np.nan_to_num(se) or (
-            np.isnan(se) and label not in stated
-        )
-        if label in stated and not held:
-            raise InputError(
-                f"The pilot's own outcomes cannot be adjusted to a {label[0]}: {label[1]} of {values[label]:.3g}; they "
-                f'came as near as {value:.3g}. State a value nearer to the pilot\'s, or give dependence="model".'
-            )
-        if not held:
-            values[label] = value
-    return truth.at(values), population
-
-
-def _search(quantiles: _Quantiles, stated: list[Label]) -> tuple[People, dict[Label, tuple[float, float]]]:
-    """Broyden's method for the parameters whose population gives the true ones when it is fitted."""
-    truth = quantiles.truth
-
-    def fitted(changes: Mapping[Label, float]) -> tuple[People, dict[Label, tuple[float, float]]]:
-        population = quantiles.population(truth.values | dict(changes))
-        version, chosen = np.divmod(
-            np.arange(len(population.rows) // len(quantiles.y) * len(population)), len(population)
-        )
-        return population, truth.estimates(population.copies(chosen, version))
-
-    best = fitted({})
-    if not best[1]:
+    quantiles = _Quantiles(truth, people, treatment)
+    best = _attempt(quantiles, truth.values)
+    if not best.found:
         raise InputError(
             "The true model does not converge on the pilot's own outcomes once they are adjusted to it, so their "
             'dependence cannot be kept. Use a simpler model, or give dependence="model".'
         )
-    labels = [key for key in dict.fromkeys(stated + truth.coefficients) if best[1].get(key, (0, 0))[1] > 0]
-    target, scale = np.array([truth.values[key] for key in labels]), np.array([best[1][key][1] for key in labels])
+    # Not every coefficient can always be held at once, and those that were stated matter most.
+    for labels in (list(dict.fromkeys(stated + truth.coefficients)), stated):
+        best = _search(quantiles, best, [label for label in labels if best.found.get(label, (0, 0))[1] > 0])
+    values = dict(truth.values)
+    for label, (value, se) in best.found.items():
+        if not abs(value - values[label]) > _CLOSE_ENOUGH * se:
+            continue
+        if label in stated:
+            raise InputError(
+                f"The pilot's own outcomes cannot be adjusted to a {label[0]}: {label[1]} of {values[label]:.3g}; they "
+                f'came as near as {value:.3g}. State a value nearer to the pilot\'s, or give dependence="model".'
+            )
+        values[label] = value
+    if lost := [label for label in stated if np.isnan(best.found.get(label, (np.nan,))[0])]:
+        raise InputError(
+            f"The pilot's own outcomes cannot determine {lost[0][0]}: {lost[0][1]}, so they cannot be adjusted to it. "
+            'Give dependence="model".'
+        )
+    return truth.at(values), best.population
 
-    def gap_of(found: dict[Label, tuple[float, float]]) -> np.ndarray:
-        return (np.array([found.get(key, (np.nan,))[0] for key in labels]) - target) / scale
 
-    position, gap, slopes, reach = np.zeros(len(labels)), gap_of(best[1]), np.eye(len(labels)), 1.0
+def _attempt(quantiles: _Quantiles, values: dict[Label, float]) -> _Attempt:
+    population = quantiles.population(values)
+    copies = len(population.rows) // len(quantiles.y)
+    version, chosen = np.divmod(np.arange(copies * len(population)), len(population))
+    return _Attempt(values, population, quantiles.truth.estimates(population.copies(chosen, version)))
+
+
+def _search(quantiles: _Quantiles, best: _Attempt, labels: list[Label]) -> _Attempt:
+    """Broyden's method, in standard errors, for the parameters whose population gives the true ones when fitted."""
+    target = np.array([quantiles.truth.values[label] for label in labels])
+    scale = np.array([best.found[label][1] for label in labels])
+
+    def gap_of(attempt: _Attempt) -> np.ndarray:
+        return (np.array([attempt.found.get(label, (np.nan,))[0] for label in labels]) - target) / scale
+
+    gap, slopes, reach = gap_of(best), np.eye(len(labels)), 1.0
     for _ in range(_MOST_STEPS):
         if np.abs(gap).max(initial=0) < _CLOSE:
             break
         step = -reach * np.linalg.lstsq(slopes, gap)[0]
         # Outcomes move in whole numbers, and the slopes learnt from a small step can be far too flat.
         step *= min(1.0, 4 * np.linalg.norm(gap) / np.linalg.norm(step))
+        moved = {label: best.values[label] + change for label, change in zip(labels, scale * step, strict=True)}
         try:
-            tried = fitted(dict(zip(labels, target + scale * (position + step), strict=True)))
+            tried = _attempt(quantiles, best.values | moved)
         except InputError:
-            tried = best[0], {}
-        new = gap_of(tried[1])
+            # The step left the parameters' range.
+            tried = best._replace(found={})
+        new = gap_of(tried)
         if np.isfinite(new).all():
             slopes += np.outer(new - gap - slopes @ step, step) / (step @ step)
         if np.linalg.norm(new) < np.linalg.norm(gap):
-            best, position, gap, reach = tried, position + step, new, 1.0
+            best, gap, reach = tried, new, 1.0
         else:
             reach *= 0.7
     return best
