@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtr, ndtri
 
 from zinflate.data import columns
 from zinflate.data.resampling import places_within
@@ -31,6 +32,7 @@ _TABLE_CELLS, _LEAST_DRAWS, _MOST_DRAWS = 1_000_000, 64, 1000
 # In standard errors of the population: the gap at which the search ends, and the widest that counts as none.
 _CLOSE, _CLOSE_ENOUGH = 0.05, 0.25
 _MOST_STEPS = 10
+_SWEEPS, _TINY = 200, 1e-12
 
 
 def keeps_dependence(truth: Truth, people: People, asked: str) -> bool:
@@ -74,17 +76,11 @@ class _Quantiles:
         """Each version's (versions, rows) place in the fitted table, and the table's value there."""
         table, y = self._table(self.truth.fitted, self.distinct), np.nan_to_num(self.y)
         below, tied = (sum(test(draw[self.column], y) for draw in table) for test in (np.less, np.equal))
-        # Of equal outcomes, those of people who are high at other times are the likelier to rise. Ties broken at
-        # random would add independent noise to every week, and so weaken the dependence.
-        seen, middle = ~np.isnan(self.y), (below + tied / 2) / self.draws
-        level = np.bincount(self.person, seen * middle) / np.maximum(np.bincount(self.person, seen), 1)
-        noise = np.random.default_rng(0).standard_normal((self.versions, len(y)))
-        order = pd.Series(((level / (level.std() or 1))[self.person] + noise / 2).ravel())
-        # Ranks are taken among rows of like distribution, so that each distribution's ties spread evenly.
-        alike = np.where(seen, np.where(tied > 1, y, -1), -2), np.round(10 * middle)
-        ties = order.groupby([np.tile(key, self.versions) for key in alike])
-        share = ((ties.rank() - 0.5) / ties.transform("size")).to_numpy().reshape(noise.shape)
-        places = np.minimum(below + share * tied, self.draws - 1).astype(int)
+        seen = ~np.isnan(self.y)
+        limits = np.where(seen, [below, below + tied + 1], [[0], [self.draws + 1]]) / (self.draws + 1)
+        quantiles = _within(*limits, self.people, self.versions)
+        places = np.clip(quantiles * self.draws, below, below + np.maximum(tied - 1, 0)).astype(int)
+        places = np.minimum(places, self.draws - 1)
         return places, table[places, self.column]
 
     def population(self, values: Mapping[Label, float]) -> People:
@@ -100,6 +96,27 @@ class _Quantiles:
             moved = np.clip(self.y + table[places, self.column] - before, 0, np.fmax(self.y, table[-1, self.column]))
             frames += [rows.assign(**{self.truth.outcome: y}) for y in moved]
         return dataclasses.replace(people, rows=pd.concat(frames, ignore_index=True), versions=self.versions)
+
+
+def _within(low: np.ndarray, high: np.ndarray, people: People, versions: int) -> np.ndarray:
+    """Quantiles (versions, rows) between the limits that a count leaves open.
+
+    Drawn independently, they would add noise to every week and so weaken the dependence. So they come from a
+    Gibbs sampler for a Gaussian copula, whose correlation within people is estimated along the way.
+    """
+    rng, sizes = np.random.default_rng(0), people.sizes
+    quantiles, pairs = rng.uniform(low, high, (versions, len(low))), versions * (sizes * (sizes - 1)).sum()
+    for _ in range(_SWEEPS if pairs else 0):
+        scores = ndtri(quantiles.clip(_TINY, 1 - _TINY))
+        sums, squares = np.add.reduceat(scores, people.starts, axis=1), (scores**2).sum()
+        shared = np.clip(((sums**2).sum() - squares) / pairs / (squares / scores.size), 0, 0.95)
+        own = 1 - shared
+        variance = shared * own / (own + sizes * shared)
+        level = rng.normal(sums * variance / own, np.sqrt(variance)).repeat(sizes, axis=1)
+        ends = (ndtr((ndtri(limit) - level) / np.sqrt(own)) for limit in (low, high))
+        noise = ndtri(rng.uniform(*ends).clip(_TINY, 1 - _TINY))
+        quantiles = ndtr(level + np.sqrt(own) * noise).clip(low, high)
+    return quantiles
 
 
 class _Attempt(NamedTuple):

@@ -13,7 +13,7 @@ from scipy.special import ndtr, ndtri
 
 from zinflate.errors import InputError, check_arguments, suggestion
 from zinflate.levels import Z_95
-from zinflate.output.document import Block, Heading, Note, Plot
+from zinflate.output.document import Block, Heading, Note, Plot, number
 from zinflate.output.figures import GREY, panels
 from zinflate.result import Result
 from zinflate.runtime import float64
@@ -70,12 +70,18 @@ class Power(Result):
                 f"{self.people:,} people in all give {self.target:.0%} power in a two-sided test at the 5% level "
                 f"(Monte Carlo limits {self.limits[0]:,} to {self.limits[1]:,})."
             )
-        return [answer, *self._false_rejections(), *self.study._provenance(), self.table]
+        true = [] if np.isnan(self._largest.truth) else [f"The true value is {number(self._largest.truth)}."]
+        return [answer, *self._false_rejections(), *true, *self.study._provenance(), self.table]
+
+    @property
+    def _largest(self) -> pd.Series:
+        """The study's row for the quantity at the largest size."""
+        table = self.study.table
+        return table[table.part + ": " + table.term == self.quantity].sort_values("people").iloc[-1]
 
     def _false_rejections(self) -> list[Block]:
         """Power means little for a test whose standard errors are too small."""
-        table = self.study.table
-        largest = table[table.part + ": " + table.term == self.quantity].sort_values("people").iloc[-1]
+        largest = self._largest
         if not largest.empirical_se > largest.mean_se * (1.15 + 3 / math.sqrt(2 * self.study.replicates)):
             return []
         return [
