@@ -21,7 +21,9 @@ def by_term(readings: pd.DataFrame, replicates: int) -> dict[str, Any]:
     usable = readings[readings.estimate.notna()]
     error = usable.estimate - usable.truth
     (bias, bias_mcse), (square, square_mcse) = _mean(error), _mean(error**2)
-    found = {"truth": readings.truth.mean(), "bias": bias, "bias_mcse": bias_mcse, "rmse": np.sqrt(square)}
+    # A mean of equal numbers can differ from them by rounding.
+    truth = readings.truth.max() if readings.truth.nunique() == 1 else readings.truth.mean()
+    found = {"truth": truth, "bias": bias, "bias_mcse": bias_mcse, "rmse": np.sqrt(square)}
     found["rmse_mcse"] = square_mcse / (2 * np.sqrt(square)) if square else 0.0
     covered = (usable.lower <= usable.truth) & (usable.truth <= usable.upper)
     found |= _share("coverage", covered.sum(), error.count() if usable.lower.notna().any() else 0)

@@ -50,12 +50,12 @@ def recovery(fit: BagelFit, data: pd.DataFrame, edges: np.ndarray) -> dict[str, 
 def truth_of(fit: BagelFit | None, stated: Mapping[str, Any], template: pd.DataFrame | None) -> Truth:
     if fit is None:
         arguments = {"time": "week", **stated}
+        assert template is not None
         try:
             model = StatedModel(**arguments.pop("parameters", {}), **arguments)
-        except TypeError as error:
-            raise InputError(f"A stated BAGEL model: {error}.") from None
-        assert template is not None
-        model.simulate(template)
+            model.simulate(template)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"A stated BAGEL model: {str(error).removesuffix('.')}.") from None
         return BagelTruth(model)
     if any(stated.values()):
         raise InputError("A BAGEL fit is the truth as it stands. To choose parameters, state a model.")

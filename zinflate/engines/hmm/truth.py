@@ -43,6 +43,8 @@ def truth_of(fit: HmmFit | None, given: Mapping[str, Any], template: pd.DataFram
         if "formula" not in arguments:
             raise InputError("A stated model needs a formula.")
         check_arguments(arguments, hmm, "checkpoint")
+        if not all(isinstance(arguments.get(role, ""), str) for role in ("subject", "time")):
+            raise InputError("subject and time must each be the name of a column.")
         rows = _without_post(template, arguments.get("change_point"))
         return HmmTruth(hmm(data=rows, parameters=values, **{"subject": "id", "time": "week", **arguments}), template)
     if arguments:
