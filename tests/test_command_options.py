@@ -41,3 +41,18 @@ def test_options_reach_their_arguments(target, monkeypatch):
     for name in set(arguments).difference(options, ("data", "formula", "models")):
         default = signature.parameters[name].default
         assert arguments[name] == default or not (arguments[name] or default), name
+
+
+@pytest.mark.parametrize(("verb", "table"), [("study", ""), ("power", "[power]")])
+def test_a_studys_options_override_its_file(verb, table, monkeypatch, tmp_path):
+    signature = inspect.signature(pkgutil.resolve_name(f"zinflate.{verb}"))
+
+    def record(**kwargs):
+        raise Called(signature.bind_partial(**kwargs).arguments)
+
+    monkeypatch.setattr(f"zinflate.{verb}", record)
+    (tmp_path / "plan.toml").write_text(f'subject = "id"\ndependence = "model"\n[truth]\n{table}')
+    for words, expected in (("--subject=who", ("who", "model")), ("--dependence=pilot", ("id", "pilot"))):
+        with pytest.raises(Called) as called:
+            CliRunner().invoke(app, ["study", str(tmp_path / "plan.toml"), words], catch_exceptions=False)
+        assert (called.value.args[0]["subject"], called.value.args[0]["dependence"]) == expected

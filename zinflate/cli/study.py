@@ -34,6 +34,10 @@ def _cluster(scheduler: str | None) -> Iterator[Executor | None]:
 
 def study(
     file: Annotated[Path, typer.Argument(metavar="FILE.toml", help="The study's truths, design and candidates.")],
+    subject: Annotated[str | None, typer.Option(help="The column that names a pilot's people.")] = None,
+    dependence: Annotated[
+        str | None, typer.Option(help="For a pilot: auto (default), pilot (keep its people's own dependence) or model.")
+    ] = None,
     checkpoint: Annotated[
         Path | None, typer.Option(help="The folder of finished batches. Default: FILE-results.")
     ] = None,
@@ -54,6 +58,8 @@ def study(
     def compute() -> "Result":
         verb = zinflate.power if "power" in plan else zinflate.study
         arguments = {key: value for key, value in plan.items() if key != "power"} | plan.get("power", {})
+        options = {"subject": subject, "dependence": dependence}
+        arguments |= {name: value for name, value in options.items() if value is not None}
         with _cluster(scheduler) as executor:
             return verb(**arguments, checkpoint=folder, executor=executor, device=device)
 
