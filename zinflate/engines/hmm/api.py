@@ -11,6 +11,7 @@ from zinflate.engines.hmm.result import HmmFit
 from zinflate.engines.hmm.settings import settled
 from zinflate.engines.hmm.specification import Specification
 from zinflate.errors import InputError
+from zinflate.formula.spellings import respelled
 from zinflate.progress import progress
 
 
@@ -82,6 +83,11 @@ def hmm(
         parameters: A value for every parameter, by name. Nothing is estimated, and the result can simulate,
             forecast and refit.
     """
+    frame = read(data)
+    given = {"formula": formula, "family": family, "zero": zero, "zero_formula": zero_formula, "trials": trials}
+    formula, family, zero, zero_formula, trials = respelled(
+        given, frame, taken=[subject, time, amount, cluster]
+    ).values()
     specification = Specification(
         formula, subject, time, family, zero, zero_formula, trials, transition, change_point, change_shape,  # type: ignore[arg-type]
         states, order, True if subject_effects is None else subject_effects, emission_lag, amount, amount_family,
@@ -90,7 +96,6 @@ def hmm(
     specification = settled(specification)
     if checkpoint is not None and (method != "bayes" or parameters is not None):
         raise InputError('A checkpoint needs method="bayes", and no stated parameters.')
-    frame = read(data)
     # Stated parameters need no counts.
     counted = parameters is None or outcome_columns(specification)[0] in frame
     frame = used_columns(frame, specification, counted)

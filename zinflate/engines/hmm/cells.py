@@ -14,6 +14,7 @@ from zinflate.errors import InputError
 from zinflate.formula.design import columns_of
 from zinflate.formula.expressions import expression
 from zinflate.formula.rows import Reader, Rows, Values
+from zinflate.formula.spellings import with_trials
 
 MAX_COUNT = 1e7
 
@@ -78,6 +79,7 @@ def readers_of(specification: Specification, part: str) -> dict[str, Reader]:
 
 def used_columns(frame: pd.DataFrame, specification: Specification, outcome: bool = True) -> pd.DataFrame:
     """A copy of the columns that the model reads. Without `outcome`, the count and the amount are empty."""
+    frame = with_trials(frame, specification.trials)
     names = [specification.subject, specification.time]
     names += [name for part in specification.terms for name in readers_of(specification, part)]
     names += _rival_columns(frame, specification)

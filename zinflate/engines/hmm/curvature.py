@@ -14,6 +14,10 @@ from zinflate.inference.units import Units, most_listed, sum_by
 _STEP = 1e-6
 # The most numbers in the units' information matrices together.
 _MOST_NUMBERS = 2**24
+# Where the jackknife is this many times as wide as the model, the curvature is measured over its intervals too.
+_FAR = 2.0
+# A skewed likelihood alone can leave this share of the curvature on one side. No less than the second share counts.
+_SKEWED, _FLATTEST = 0.8, 0.4
 
 
 class _Level(NamedTuple):
@@ -36,6 +40,8 @@ class _Level(NamedTuple):
 class Curvature:
     """In the standard basis. `information` is the negated Hessian, of which `prior` is the prior's part."""
 
+    search: Search
+    peak: Peak
     gradient: np.ndarray
     information: np.ndarray
     prior: np.ndarray
@@ -59,7 +65,7 @@ class Curvature:
             for level, unit in zip(levels, groupings.values(), strict=True):
                 level.information[:, index] = sum_by(unit, change)[level.listed]
         prior = (information - of_counts) * peak.problem.prior.strength
-        return cls(gradient, (information + information.T) / 2, (prior + prior.T) / 2, levels)
+        return cls(search, peak, gradient, (information + information.T) / 2, (prior + prior.T) / 2, levels)
 
     def covariance(self, errors: str, axes: np.ndarray) -> Covariance:
         """Of a position whose covariance under the model is `axes @ axes.T`.
@@ -73,7 +79,26 @@ class Curvature:
         ]
         # A few clusters seldom show the dependence that their many subjects do.
         extra = any(covariance.extra_dependence for covariance in found)
-        return Covariance((dataclasses.replace(found[-1].components[0], extra_dependence=extra),))
+        (own,) = found[-1].components
+        root = self._allowing_for_shoulders(own.root, axes) if extra and errors == "jackknife" else own.root
+        return Covariance((dataclasses.replace(own, root=root, extra_dependence=extra),))
+
+    def _allowing_for_shoulders(self, root: np.ndarray, axes: np.ndarray) -> np.ndarray:
+        """`root`, stretched along each direction in which the likelihood flattens within two standard errors.
+
+        A model that fits badly has bumps where middling counts pass from one state to another. A maximum lies on
+        one, so its curvature overstates how firmly the data hold it; the mean curvature over the interval does not.
+        """
+        directions, sds, _ = np.linalg.svd(np.linalg.lstsq(axes, root)[0], full_matrices=False)
+        directions = axes @ directions
+        for index in np.flatnonzero(sds > _FAR):
+            direction, reaches = directions[:, index], 2 * sds[index] * np.array([-1, 1])
+            slopes = [
+                self.search.slopes(self.peak.problem, self.peak.position + reach * direction)[0] for reach in reaches
+            ]
+            curvature = np.min((self.gradient - slopes) @ direction / reaches)
+            sds[index] *= _SKEWED / np.clip(curvature, _FLATTEST, _SKEWED)
+        return directions * sds
 
 
 def _groupings(series: Series) -> tuple[np.ndarray, dict[str, np.ndarray]]:
@@ -81,7 +106,7 @@ def _groupings(series: Series) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     counted, column = np.flatnonzero(series.panel.observed.any(0)), series.layout.specification.cluster
     groupings = {"subjects": np.arange(len(counted))}
     if column is not None:
-        groupings[f"clusters by '{column}'"] = np.unique(series.cells.clusters[counted], return_inverse=True)[1]
+        groupings[f"groups of {column}"] = np.unique(series.cells.clusters[counted], return_inverse=True)[1]
     return counted, groupings
 
 

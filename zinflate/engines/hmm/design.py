@@ -210,7 +210,7 @@ def _learn_part(part: str, cells: Cells, rows: Rows, needed: np.ndarray, counted
     if (moves := counted[needed].sum()) < states:
         raise InputError(f"The data hold {moves} transitions, too few for {states} states.")
     sample = _with_previous(rows, states, np.arange(len(rows)) % states) if states else rows
-    design = Design.learn(specification.terms[part], sample)[0]
+    design = Design.learn(specification.terms[part], sample, Rows(cells.frame))[0]
     if design.names[:1] != (INTERCEPT,):
         raise InputError(f"The {part} formula must keep its intercept.")
     names, matrices = list(design.names), _matrices(design, rows, states)

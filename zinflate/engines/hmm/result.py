@@ -26,6 +26,7 @@ from zinflate.engines.hmm.specification import MODELS, Specification, check_seed
 from zinflate.engines.hmm.subjects import Subjects
 from zinflate.engines.hmm.timeline import whole_if_possible
 from zinflate.errors import InputError, check_arguments, check_choice, check_whole
+from zinflate.formula.spellings import respelled
 from zinflate.output.document import Block
 from zinflate.result import Fit, verb
 from zinflate.sampling import Posterior, plot_autocorrelation, plot_trace
@@ -208,8 +209,10 @@ class HmmFit(Fit):
     def refit(self, data: Source | None = None, **changes: Any) -> "HmmFit":
         """The same model on other `data`, or with other arguments of `zinflate.hmm`."""
         check_arguments(changes, Specification)
-        specification = settled(dataclasses.replace(self.specification, **changes), changes)
-        frame = used_columns(self.subjects.series.cells.frame if data is None else read(data), specification)
+        frame, given = self.subjects.series.cells.frame if data is None else read(data), self.specification
+        changes = respelled(changes, frame, vars(given), [given.subject, given.time, given.amount, given.cluster])
+        specification = settled(dataclasses.replace(given, **changes), changes)
+        frame = used_columns(frame, specification)
         return HmmFit(*fitting.fit_parts(frame, specification), frame)
 
     def competitors(self) -> Ranking:

@@ -135,7 +135,10 @@ def _methods(fit: "HmmFit") -> str:
     if fit.estimate.loglik is None and fit.estimate.posterior is None:
         return text + "The parameters were stated, not estimated."
     if fit.estimate.posterior is None:
-        return text + wording.methods_sentence(given.errors, _covariance_used(fit))
+        text += wording.methods_sentence(given.errors, _covariance_used(fit))
+        if fit.extra_dependence and given.errors == "jackknife":
+            text += " Wherever the likelihood flattened within an interval, its mean curvature over that was used."
+        return text
     scaled = given.prior == "default" and fit.layout.parts["mean"].standardising is not None
     text += (
         f"Priors were zinflate's '{given.prior}' set, for the covariates {'standardised' if scaled else 'as stored'}, "
