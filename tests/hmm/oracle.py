@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 from scipy import stats
+from scipy.linalg import toeplitz
 from scipy.special import expit, softmax
 
 
@@ -68,7 +69,10 @@ def hidden_loglik(options, value, rows):
     (a, b), weights = normal_rule(40 if options["subject_effects"] else 1, 2)
     gaps = [np.exp(value[f"mu_log_gap{k}"] + value.get("sd_log_gap", 0) * b) for k in named]
     levels = np.cumsum([value["mu_low"] + value.get("sd_low", 0) * a, *gaps], 0).clip(max=30)
-    emitted = [[emission(options, value, row, levels[k], k) for k in range(states)] for row in rows]
+    emitted = [
+        [emission(options, value, row, levels[k], k) * amount_density(options, value, row, k) for k in range(states)]
+        for row in rows
+    ]
     first, total = [value[f"p_init{k}"] for k in named], 0.0
     for path in itertools.product(range(states), repeat=len(rows)):
         chance = [1 - sum(first), *first][path[0]]
@@ -79,14 +83,26 @@ def hidden_loglik(options, value, rows):
 
 
 def regression_loglik(options, value, rows):
-    """A first-order lagged or AR-error regression of three times."""
-    rho, (scores, weights) = value.get("rho[1]", 0.0), normal_rule(20, len(rows))
-    covariance = rho ** np.abs(np.subtract.outer(range(len(rows)), range(len(rows)))) / (1 - rho**2)
+    """A lagged or AR-error regression of three times."""
+    first, second = value.get("rho[1]", 0.0), value.get("rho[2]", 0.0)
+    acf = np.array([1, first / (1 - second), first**2 / (1 - second) + second])
+    covariance = toeplitz(acf) / (1 - first * acf[1] - second * acf[2])
+    scores, weights = normal_rule(40, 3)
     levels = value["mean_intercept"] + value["sd_error"] * np.linalg.cholesky(covariance) @ scores
-    earlier = [np.nan, *(row["y"] for row in rows[:-1])]
-    emitted = [
-        emission(options, value, row | {"previous_count": before}, level)
-        for row, before, level in zip(rows, earlier, levels, strict=True)
-        if options["model"] != "lagged" or not np.isnan(before)
-    ]
-    return np.log(weights @ np.prod(emitted, 0))
+    lags = options["order"] * (options["model"] == "lagged")
+    earlier, chance = [np.nan, np.nan, *(row["y"] for row in rows)], 1.0
+    earlier = np.log1p(earlier) if options.get("log_lags") else earlier
+    for t, row in enumerate(rows):
+        if not np.isnan(earlier[t + 2 - lags : t + 2]).any():
+            before = {"previous_count": earlier[t + 1], "previous_count2": earlier[t]}
+            chance *= emission(options, value, row | before, levels[t])
+    return np.log((weights * chance).sum())
+
+
+def amount_density(options, value, row, state):
+    if not options.get("amount") or not row["y"] > 0:
+        return 1.0
+    mean, spread = np.exp(value[f"log_amount[{state}]"]), np.exp(value["log_amount_spread"])
+    if options["amount_family"] == "gamma":
+        return stats.gamma.pdf(row["grams"], spread**-2, scale=mean * spread**2)
+    return stats.lognorm.pdf(row["grams"], spread, scale=mean * np.exp(-(spread**2) / 2))

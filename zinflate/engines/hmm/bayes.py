@@ -212,7 +212,7 @@ class _Sampler:
 
 def posterior_estimate(search: Search, peak: Peak, runs: Iterator[Settings]) -> Estimate:
     layout = search.series.layout
-    curvature = Curvature.at(search, peak)
+    curvature = Curvature.at(search, search.with_exact_rule(peak))
     size, axes = np.linalg.eigh(curvature.information)
     centre, root = peak.position, axes / np.sqrt(np.abs(size).clip(0.05))
     covariance = curvature.covariance(layout.specification.errors, root)

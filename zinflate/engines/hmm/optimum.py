@@ -164,6 +164,11 @@ class Search:
         )
         return [moved], candidates[heights >= heights.max() - margin]
 
+    def with_exact_rule(self, peak: Peak) -> Peak:
+        """A rough rule finds a mode well enough, but can be wrong by half about the curvature there."""
+        rule = self.integrator.place(self.anchor(peak.problem, peak.position, peak.candidate), _EXACT).rule
+        return peak._replace(problem=peak.problem._replace(rule=jax.device_put(rule)))
+
     def polish(self, peak: Peak, exact: bool) -> Peak:
         """Place the rule and climb in turn, until a freshly placed rule leaves nothing to gain."""
         position, problem, effects = peak.position, peak.problem, self.integrator.model.subject_effects
