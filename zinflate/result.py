@@ -11,6 +11,7 @@ import pandas as pd
 
 from zinflate import storage
 from zinflate.atomic import replacing
+from zinflate.device import using
 from zinflate.inputs import SAVED_RESULT, check_not_input
 from zinflate.output import page, text
 from zinflate.output.document import Block
@@ -26,8 +27,8 @@ R = TypeVar("R")
 
 
 def verb(method: Callable[P, R]) -> Callable[P, R]:
-    """A result's method that computes: in double precision, and showing progress if it takes long."""
-    return float64(progress(f"Working on {method.__name__}")(method))
+    """A result's method that computes: in double precision, on the CPU, and showing progress if it takes long."""
+    return float64(using("auto")(progress(f"Working on {method.__name__}")(method)))
 
 
 class Result(ABC):

@@ -23,6 +23,8 @@ from zinflate.runtime import float64
 from zinflate.sampling import Posterior, Settings
 
 MAX_ITEMS = 100
+# About what one core spends on each score of a run to convergence.
+_SECONDS_A_SCORE = 2.5e-3
 
 
 @float64
@@ -89,7 +91,7 @@ def bagel(
     table = layout.table(frame).set_axis(frame.index)
     visits = layout.visits(table)
     flags = _data_flags(layout, visits, len(table))
-    with devices.using(device):
+    with devices.using(device, _SECONDS_A_SCORE * visits.scores.size):
         raw = sampler.sample(layout, visits, chosen, bool(sparse), max_clusters, settings)
         people = len(visits.subjects)
         labels = raw.flat("labels")[:, :people]
