@@ -14,6 +14,9 @@ from zinflate.errors import InputError, check_choice, check_whole
 from zinflate.progress import progress
 from zinflate.runtime import float64
 
+# About what one core spends on a row of a model with one grouping factor, the kind that a GPU speeds up.
+_SECONDS_A_ROW = 2e-5
+
 
 @float64
 def fit(
@@ -81,11 +84,13 @@ def fit(
         "weights": weights, "integration": integration or "auto", "errors": errors, "cluster": cluster,
         "penalty": penalty,
     }  # fmt: skip
-    with devices.using(device), progress("Fitting"):
+    with progress("Fitting"):
         frame = read(data)
         sample = select(Model.stated(arguments, frame), frame)
-        if method == "ml":
-            return fit_sample(sample, seed)
-        from zinflate.engines.regression.bayes.fit import fit_posterior
+        suits_gpu = method == "ml" and len(sample.groups) == 1
+        with devices.using(device, suits_gpu * _SECONDS_A_ROW * len(sample.y)):
+            if method == "ml":
+                return fit_sample(sample, seed)
+            from zinflate.engines.regression.bayes.fit import fit_posterior
 
-        return fit_posterior(sample, priors or {}, seed, draws, checkpoint)
+            return fit_posterior(sample, priors or {}, seed, draws, checkpoint)
