@@ -126,3 +126,22 @@ def test_the_effects_of_a_made_factor_are_differences_of_its_means(term, name, g
     means = FRAME.y.groupby(groups, observed=True).mean().to_numpy()
     assert found.contrast.tolist() == labels
     np.testing.assert_allclose(found.estimate, means[1:] - means[0], atol=1e-6)
+
+
+def test_a_hidden_markov_model_reads_them_as_fit_does():
+    arguments = {"subject": "id", "time": "week", "family": "binomial", "method": "ml", "subject_effects": False}
+    frame = FRAME.assign(late=1 * (FRAME.week > 4), off=FRAME.x * ~FRAME.flag, on=FRAME.x * FRAME.flag)
+    spelt = zi.hmm("cbind(y, rest) ~ flag:x", frame, transition="~ cut(week, 2)", **arguments)
+    plain = zi.hmm("y ~ off + on", frame, trials="n", transition="~ late", **arguments)
+    assert spelt.loglik == pytest.approx(plain.loglik)
+    np.testing.assert_allclose(spelt.predict(frame[:9]).estimate, plain.predict(frame[:9]).estimate, rtol=1e-5)
+    with pytest.raises(zi.InputError, match="several outcomes"):
+        zi.hmm("y + rest ~ 1", frame, trials="n", **arguments)
+
+
+def test_a_study_reads_them_as_fit_does():
+    def table(**model):
+        truth = {"family": "binomial", "parameters": {"mean": {"Intercept": 0, "treated": -0.5}}} | model
+        return zi.study(truth, design={"people": 40}, replicates=3).table
+
+    pd.testing.assert_frame_equal(table(formula="cbind(y, 7 - y) ~ treated"), table(formula="y ~ treated", trials=7))
