@@ -57,13 +57,11 @@ def calibrate(model: dict, replicates: int) -> None:
     data = pd.DataFrame({"id": np.arange(240) // 8, "x": rng.normal(size=240), "y": rng.binomial(7, 0.2, 240)})
     template, ranks, failed = zi.fit(data=data, method="bayes", **model), [], 0
     for seed, truth in enumerate(template.bayes.prior_draws[:replicates]):
-        fit = zi.fit(
-            data=data.assign(y=simulated_sample(template.sample, truth, rng).y),
-            method="bayes",
-            errors="model",
-            seed=seed,
-            **model,
-        )
+        y = simulated_sample(template.sample, truth, rng).y
+        # Nothing but zeros cannot be fitted. Choosing by the data alone leaves the ranks uniform.
+        if not y.any():
+            continue
+        fit = zi.fit(data=data.assign(y=y), method="bayes", errors="model", seed=seed, **model)
         failed += not fit.converged
         ranks.append((values_of(fit.terms, fit.estimates.draws.T) < values_of(fit.terms, truth)[:, None]).mean(axis=1))
     print(f"  {len(ranks)} replicates, of which {failed} did not converge and are counted too")
