@@ -69,6 +69,9 @@ if __name__ == "__main__":
     zi.use_compile_cache()
     name, plan = sys.argv[1], QUESTIONS[sys.argv[1]]
     plan["replicates"] = int(sys.argv[2]) if sys.argv[2:] else plan["replicates"]
+    # The questions are about what the models themselves get wrong, which the jackknife would partly mend.
+    own = {"errors": "model"} | ({} if name == "recovery" else {"penalty": "none"})
+    plan["candidates"] = {label: given | own for label, given in plan.get("candidates", {"true model": {}}).items()}
     study = zi.study(**plan, checkpoint=results_folder() / f"{name}-{plan['replicates']}")
     print(study)
     study.report(results_folder() / f"{name}.html")

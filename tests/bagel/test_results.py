@@ -166,6 +166,10 @@ def test_simulations_repeat_with_their_seed_and_resemble_the_data(fit, symptoms)
 def test_a_fit_is_the_truth_of_a_study(fit):
     table = zi.study(fit, replicates=2, candidates={"one": {"max_clusters": 1}}).table.set_index("term")
     assert table.truth["clusters"] == 2 and table.bias["clusters"] == table.bias["adjusted Rand index"] == -1
+    with pytest.raises(zi.InputError, match="true clusters"):
+        zi.study(fit, dependence="pilot")
+    unanswered = fit.rows.assign(**{TRUTH.items[0]: np.nan})
+    assert truth_of(fit, {}, None).simulate(unanswered, np.random.default_rng(0))[TRUTH.items[0]].isna().all()
     data = truth_of(fit, {}, None).simulate(fit.rows, np.random.default_rng(0))
     assert np.abs(np.mean(data[TRUTH.items] > 0, axis=0) - true_chances(data).mean(axis=0)).max() < 0.06
 

@@ -110,6 +110,14 @@ def test_a_pilot_s_dependence_is_kept_under_a_stated_effect(dependent):
     assert row(truth, "treated:post", 20, dependence="model").mean_se == pytest.approx(modelled, rel=0.15)
 
 
+def test_a_small_pilot_need_not_prove_its_dependence():
+    pilots = [zi.fit("y ~ treated * post + (1 | id)", weekly(14, 0.6, seed), family="poisson") for seed in range(4)]
+    unproven = [
+        own for own in pilots if not own.extra_dependence and own.coefficients.eval("se > 1.6 * model_se").any()
+    ]
+    assert {zi.study(pilot, replicates=2).dependence for pilot in unproven} == {"pilot"}
+
+
 def test_a_pilot_that_follows_its_model_gives_the_model_s_power():
     pilot = zi.fit("y ~ treated * post + (1 | id)", weekly(300, 0), family="poisson")
     truth, design = {"fit": pilot, "parameters": {"mean": {"treated:post": -0.2}}}, {"people": 150}

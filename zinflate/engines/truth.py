@@ -163,14 +163,16 @@ class AdjustableTruth(Truth):
         values: The true value of each quantity.
         fitted: The pilot's estimates of them.
         coefficients: Those that say how the outcome's level moves, and not how much it varies.
-        extra_dependence: Whether the pilot's data show more dependence than its model allows.
+        extra_dependence: Whether the pilot's data show more dependence than its model allows, beyond chance.
+        error_ratio: The most by which a coefficient's jackknife error in the pilot exceeds the model's own.
     """
 
     outcome: str
     values: dict[Label, float]
     fitted: dict[Label, float]
     coefficients: list[Label]
-    extra_dependence: bool
+    extra_dependence: bool = False
+    error_ratio: float = 1.0
 
     def at(self, values: Mapping[Label, float]) -> Self:
         """The same model with these true values."""

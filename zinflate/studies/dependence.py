@@ -26,6 +26,7 @@ from zinflate.studies.people import People
 DEPENDENCES = ("auto", "pilot", "model")
 # Samples of fewer people than this do not vary as new people would.
 FEWEST_PEOPLE = 10
+_SUSPECT_RATIO = 1.5
 # A small pilot is repeated with other tie-breaks, so that its estimates can move in small steps.
 _LEAST_POPULATION, _MOST_POPULATION = 1000, 20_000
 _TABLE_CELLS, _LEAST_DRAWS, _MOST_DRAWS = 1_000_000, 64, 1000
@@ -47,7 +48,9 @@ def keeps_dependence(truth: Truth, people: People, asked: str) -> bool:
     if asked != "auto" or obstacle:
         return asked == "pilot"
     assert isinstance(truth, AdjustableTruth)
-    return truth.extra_dependence or not people.modelled
+    # A pilot of twenty people often fails to prove a dependence that is plain in its errors.
+    suspected = truth.error_ratio > _SUSPECT_RATIO and len(people.rows) > len(people)
+    return truth.extra_dependence or suspected or not people.modelled
 
 
 class _Quantiles:

@@ -59,15 +59,16 @@ def truth_of(fit: HmmFit | None, given: Mapping[str, Any], template: pd.DataFram
     truth = HmmTruth(fit, fit.data)
     covariates = frozenset(name for part in model.terms for name in readers_of(model, part)) | {model.time}
     truth.pilot = Pilot(fit.data, ((model.subject,),), model.subject, model.time, model.cluster, covariates)
-    truth.extra_dependence = _shows_extra_dependence(fit)
+    truth.extra_dependence, truth.error_ratio = _dependence(fit)
     return truth.at(truth.values | {(PART, name): value for name, value in values.items()}) if values else truth
 
 
-def _shows_extra_dependence(fit: HmmFit) -> bool:
-    if fit.extra_dependence or (fit.estimate.covariance and not fit.specification.cluster):
-        return fit.extra_dependence
-    # A few clusters can hide what their people show, and a fit that an earlier version saved was never tested.
-    return fit.refit(**_by_likelihood(fit), cluster=None).extra_dependence
+def _dependence(fit: HmmFit) -> tuple[bool, float]:
+    if not fit.extra_dependence and (fit.specification.cluster or not fit.estimate.covariance):
+        # A few clusters can hide what their people show, and a fit that an earlier version saved was never tested.
+        fit = fit.refit(**_by_likelihood(fit), cluster=None)
+    ratios = [] if fit.estimate.ratios is None else fit.estimate.ratios[fit.parameters.index.str.contains("_coef")]
+    return fit.extra_dependence, float(np.fmax.reduce(ratios, initial=1.0))
 
 
 def _by_likelihood(fit: HmmFit) -> dict[str, Any]:
@@ -91,7 +92,7 @@ class HmmTruth(TruthOfSlowFits, AdjustableTruth):
         self.values = self.fitted = {(PART, str(name)): value for name, value in model.parameters.estimate.items()}
         self.coefficients = [label for label in self.values if "_coef[" in label[1]]
         self.outcome = outcome_columns(model.specification)[0]
-        self.pilot, self.extra_dependence = None, False
+        self.pilot = None
 
     @property
     def _by_name(self) -> dict[str, float]:

@@ -62,7 +62,7 @@ def truth_of(fit: RegressionFit | None, stated: Mapping[str, Any], template: pd.
     known, pilot = values_of(terms, fit.estimates.values), _pilot_of(fit)
     truth = RegressionTruth(terms, _stated_values(terms, known, parameters), pilot.rows.assign(**pilot.identifiers))
     truth.pilot, truth.fitted = pilot, _stated_values(terms, known, {})
-    truth.extra_dependence = _shows_extra_dependence(fit)
+    truth.extra_dependence, truth.error_ratio = _dependence(fit)
     return truth
 
 
@@ -83,11 +83,15 @@ def _pilot_of(fit: RegressionFit) -> Pilot:
     )
 
 
-def _shows_extra_dependence(fit: RegressionFit) -> bool:
-    if fit.extra_dependence or (fit.estimates.covariance and not fit.model.cluster):
-        return fit.extra_dependence
-    # A few clusters can hide what their people show, and a fit that an earlier version saved was never tested.
-    return fit.refit(method="ml", errors="jackknife", cluster=None).extra_dependence
+def _dependence(fit: RegressionFit) -> tuple[bool, float]:
+    if not fit.extra_dependence and (fit.bayes or fit.model.cluster or not fit.estimates.covariance):
+        # A few clusters can hide what their people show, and a fit that an earlier version saved was never tested.
+        fit = fit.refit(method="ml", errors="jackknife", cluster=None)
+    estimates, coefficients = fit.estimates, np.eye(fit.terms.size)[np.flatnonzero(~fit.estimates.aliased)]
+    if estimates.covariance is None:
+        return False, 1.0
+    ratios = estimates.covariance.errors(coefficients)[0] / estimates.model_errors(coefficients)
+    return fit.extra_dependence, float(np.fmax.reduce(ratios, initial=1.0))
 
 
 def _stated_values(terms: Terms, known: np.ndarray | None, stated: Mapping[str, Any]) -> dict[Label, float]:
@@ -135,7 +139,7 @@ class RegressionTruth(AdjustableTruth):
         self.terms, self.template, self.parameters = terms, template, _parameters(terms, values)
         self.values, self.fitted, self.coefficients = values, values, terms.labels
         self.name, self.outcome = wording.distribution_name(terms.model.distribution), terms.model.outcome
-        self.pilot, self.extra_dependence = None, False
+        self.pilot = None
         self.batch = _BATCH_PER_CORE * device.core_count() if device.on_cpu() else device.GPU_WIDTH
 
     def identity(self) -> Any:
