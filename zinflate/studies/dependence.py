@@ -80,8 +80,8 @@ class _Quantiles:
         table, y = self._table(self.truth.fitted, self.distinct), np.nan_to_num(self.y)
         below, tied = (sum(test(draw[self.column], y) for draw in table) for test in (np.less, np.equal))
         seen = ~np.isnan(self.y)
-        limits = np.where(seen, [below, below + tied + 1], [[0], [self.draws + 1]]) / (self.draws + 1)
-        quantiles = _within(*limits, self.people, self.versions)
+        low, high = np.where(seen, [below, below + tied + 1], [[0], [self.draws + 1]]) / (self.draws + 1)
+        quantiles = _within(low, high, self.people, self.versions)
         places = np.clip(quantiles * self.draws, below, below + np.maximum(tied - 1, 0)).astype(int)
         places = np.minimum(places, self.draws - 1)
         return places, table[places, self.column]

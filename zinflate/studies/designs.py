@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -203,5 +203,7 @@ def grid(settings: Mapping[str, Any]) -> list[tuple[dict[str, Any], Design]]:
         raise InputError("A list in design is empty.")
     if (count := math.prod(map(len, varied.values()))) > MOST_DESIGNS:
         raise InputError(f"The lists in design make {count:,} designs, past the limit of {MOST_DESIGNS:,}.")
-    combinations = (dict(zip(varied, values, strict=True)) for values in itertools.product(*varied.values()))
+    combinations: Iterator[dict[str, Any]] = (
+        dict(zip(varied, values, strict=True)) for values in itertools.product(*varied.values())
+    )
     return [(own, Design(**plain | own)) for own in combinations]

@@ -35,7 +35,7 @@ class Scenario:
     labels: dict[str, Any]
     source: Source
     design: Design
-    candidates: dict[str, Mapping[str, Any]]
+    candidates: Mapping[str, Mapping[str, Any]]
     effect: str | None
     seed: int
 

@@ -115,7 +115,7 @@ def _identity(scenarios: Sequence[Scenario], replicates: int, version: str) -> s
     for scenario in scenarios:
         source = scenario.source
         (model, values), pilot, people = source.truth.identity(), source.truth.pilot, source.people
-        settings = [[model, values], vars(scenario.design), pilot and _rows_digest(pilot.rows)]
+        settings: list[Any] = [[model, values], vars(scenario.design), pilot and _rows_digest(pilot.rows)]
         if version == UNRECORDED:
             settings[0] = [_LATER_SETTINGS.sub("", model), values]
         else:

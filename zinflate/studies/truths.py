@@ -104,7 +104,7 @@ def _arguments(given: Any) -> tuple[str, Result | None, dict[str, Any]]:
     """The engine, any fit, and what else is stated."""
     if not isinstance(given, Result | Mapping):
         raise InputError("A truth must be a fit, or a model's arguments with its parameters.")
-    stated = {"fit": given} if isinstance(given, Result) else dict(given)
+    stated: dict[str, Any] = {"fit": given} if isinstance(given, Result) else dict(given)
     fit = stated.pop("fit", None)
     fit = storage.load(fit) if isinstance(fit, str | os.PathLike) else fit
     own = next((name for name in ENGINES if f".engines.{name}." in type(fit).__module__), None)

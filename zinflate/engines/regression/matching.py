@@ -20,7 +20,7 @@ def true_values(
     laws = truth.model.distribution, candidate.model.distribution
     if laws[0] == laws[1] and truth.model.formulas == candidate.model.formulas and truth.labels == candidate.labels:
         return dict(values)
-    unlike, mixed, found = unlike_parts(*laws), mixed_parts(*laws), {}
+    unlike, mixed, found = unlike_parts(*laws), mixed_parts(*laws), dict[Label, float]()
     predictors: dict[str, Predictor] = {
         part: (Columns.of(design, rows), np.array([values[part, name] for name in design.names]))
         for part, design in truth.designs.items()
