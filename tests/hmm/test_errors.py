@@ -172,6 +172,18 @@ def test_a_posterior_is_widened_only_where_the_data_show_more_dependence():
         np.testing.assert_allclose(ours.estimate, theirs.estimate)
         assert ((ours.upper - ours.lower) / (theirs.upper - theirs.lower)).mean() > 1.2
     assert wide.criteria().lpml.elpd == pure.criteria().lpml.elpd
+    ranking = zi.compare([wide, wide.refit(prior_scale=0.1)])
+    behind = ranking.log_cpo.diff(axis=1).iloc[:, 1]
+    assert ranking.table.se_difference.iloc[1] == pytest.approx(30 * behind.groupby(behind.index % 30).sum().sem())
+
+
+def test_subjects_who_differ_in_their_transitions_are_noticed(fit):
+    random, state = np.random.default_rng(0), [np.arange(60) % 2 > 0]
+    lean = 1.0 * random.normal(size=60)
+    for _ in range(15):
+        state.append(random.random(60) < expit(lean - 1 + 2 * state[-1]))
+    assert fit.refit(table(random.poisson(np.where(np.transpose(state), 8, 0.7)))).extra_dependence
+    assert not fit.refit(table(counts(60))).extra_dependence
 
 
 def test_errors_allow_for_a_likelihood_that_flattens():

@@ -88,6 +88,8 @@ def label(model):
 
 
 GRID = grid()
+# The first has hidden states, so that the smallest sample tries every verb.
+SAMPLE = GRID[[model["kind"] for model in GRID].index("no effects") :]
 
 
 def test_the_grid_holds_every_pair_of_options():
@@ -121,7 +123,7 @@ def test_every_model_traces(options, monkeypatch, x64):
         assert new.counts.shape == new.path.shape == (times, subjects)
 
 
-@pytest.fixture(scope="module", params=GRID[: int(os.environ.get("ZINFLATE_GRID_FITS", "1"))], ids=label)
+@pytest.fixture(scope="module", params=SAMPLE[: int(os.environ.get("ZINFLATE_GRID_FITS", "1"))], ids=label)
 def fitted(request):
     options, data = arguments(request.param), cohort(40)
     return options, data, zi.hmm(data=data, **options)

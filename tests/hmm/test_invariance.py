@@ -84,7 +84,9 @@ def test_a_flag_names_the_limit_that_was_reached(example, family, value, words):
     assert words in dataclasses.replace(fit, estimate=flat).flags["boundary_dispersion"]
 
 
-@pytest.mark.parametrize("setting", [{"chains": 2}, {"prior_scale": 2}, {"log_lags": True}, {"amount_family": "gamma"}])
+@pytest.mark.parametrize(
+    "setting", [{"chains": 2}, {"prior_scale": 2}, {"log_lags": True}, {"subject_effects": True, "model": "lagged"}]
+)
 def test_a_setting_without_a_use_is_refused(plain, setting):
     with pytest.raises(zi.InputError, match=f"{next(iter(setting))} needs"):
         plain.refit(**setting)

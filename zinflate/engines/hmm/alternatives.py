@@ -27,8 +27,9 @@ def competitors(fit: "HmmFit") -> list["HmmFit"]:
     regression = {"states": 2, "emission_lag": 0, "prior": "default", "transition": given.transition}
     if fit.change_point is not None:
         regression["change_point"] = float(fit.change_point.idxmax())
+    pooling = (True, False) if fit.subjects.series.panel.observed.any(0).sum() > 1 else (False,)
     choices: list[dict[str, Any]] = [
-        {**zero, "subject_effects": effects} for zero in (zeros, _NO_ZEROS) for effects in (True, False)
+        {**zero, "subject_effects": effects} for zero in (zeros, _NO_ZEROS) for effects in pooling
     ]
     choices += [
         {**regression, **zero, "model": model, "order": order}

@@ -93,7 +93,7 @@ def hmm(
         states, order, True if subject_effects is None else subject_effects, emission_lag, amount, amount_family,
         model, log_lags, step, method, prior, prior_scale, lasso, seed, chains, draws, device, errors, cluster,
     )  # fmt: skip
-    specification = settled(specification)
+    specification = settled(specification, vars(specification).keys() - ["subject_effects"] * (subject_effects is None))
     if checkpoint is not None and (method != "bayes" or parameters is not None):
         raise InputError('A checkpoint needs method="bayes", and no stated parameters.')
     # Stated parameters need no counts.

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import orth
 
 from zinflate.engines.hmm.design import Series
 from zinflate.engines.hmm.optimum import Peak, Search
@@ -18,6 +19,9 @@ _MOST_NUMBERS = 2**24
 _FAR = 2.0
 # A skewed likelihood alone can leave this share of the curvature on one side. No less than the second share counts.
 _SKEWED, _FLATTEST = 0.8, 0.4
+
+# The test of the transitions: its critical value, and the least share by which the scores' variance must be too large.
+_Z_TRANSITIONS, _LEAST_EXCESS = 2.0, 0.1
 
 
 class _Level(NamedTuple):
@@ -34,6 +38,21 @@ class _Level(NamedTuple):
         units = Units.of(scores[self.listed], axes.T @ self.information @ axes)
         others = np.delete(scores, self.listed, 0)
         return dataclasses.replace(units, others=len(others), other_products=others.T @ others if len(others) else None)
+
+    def differ_in(self, place: slice, axes: np.ndarray) -> bool:
+        """Chesher's (1984) score test for parameters that vary between units, here those at `place`."""
+        scores, block = self.scores @ axes, orth(axes[place].T, 1e-3)
+        (count, size), tested = scores.shape, block.shape[1]
+        if not tested or count <= 2 * (size + 1) or len(self.listed) < count:
+            return False
+        excess = ((scores @ block) ** 2).sum(1) - np.einsum(
+            "upq,pq->u", self.information, axes @ block @ (axes @ block).T
+        )
+        # The estimate has already absorbed the part of the excess that goes with the scores.
+        design = np.column_stack([np.ones(count), scores])
+        residuals = excess - design @ np.linalg.lstsq(design, excess)[0]
+        variance = max(residuals @ residuals * count / (count - size - 1), 2 * tested / count)
+        return bool(excess.sum() > max(_Z_TRANSITIONS * variance**0.5, _LEAST_EXCESS * tested))
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +98,9 @@ class Curvature:
         ]
         # A few clusters seldom show the dependence that their many subjects do.
         extra = any(covariance.extra_dependence for covariance in found)
+        # No model lets subjects differ in their transitions, and in a small study only a test of those sees it.
+        if place := self.search.integrator.model.places.get("transition"):
+            extra = extra or self.levels[0].differ_in(place, axes)
         (own,) = found[-1].components
         root = self._allowing_for_shoulders(own.root, axes) if extra and errors == "jackknife" else own.root
         return Covariance((dataclasses.replace(own, root=root, extra_dependence=extra),))

@@ -10,6 +10,7 @@ import pandas as pd
 from zinflate.device import using
 from zinflate.engines.hmm.criteria import by_subject, subject_logliks
 from zinflate.errors import InputError
+from zinflate.inference.units import sum_by
 from zinflate.output.document import Block, Note, Plot
 from zinflate.output.figures import panels, series_style
 from zinflate.progress import progress
@@ -108,6 +109,15 @@ def _scored_cells(fits: Sequence["HmmFit"]) -> np.ndarray:
     return np.logical_and.reduce([series.observed for series in (first, *others)])
 
 
+def _by_cluster(fits: Sequence["HmmFit"], values: np.ndarray) -> np.ndarray:
+    """`values` (subjects, fits), summed within the fewest clusters that any of the fits names."""
+    named = [fit.subjects.series.cells.clusters for fit in fits if fit.specification.cluster is not None]
+    if not named:
+        return values
+    clusters = min(named, key=np.max)
+    return sum_by(clusters[clusters >= 0], values[clusters >= 0])
+
+
 @float64
 @using("auto")
 @progress("Ranking")
@@ -140,10 +150,11 @@ def rank(results: Sequence[Result] | Mapping[str, Result]) -> Ranking:
         loss = pd.Series([-each.lpml.elpd for each in found])
         best = min(range(len(fits)), key=lambda index: (not fits[index].converged, loss[index]))
         behind = log_cpo.to_numpy() - found[best].lpml.pointwise[:, None]
+        independent = _by_cluster(fits, behind)
         table = table.assign(
             lpml=-loss,
             difference=behind.sum(0),
-            se_difference=[Criterion(each, 0.0).se for each in behind.T],
+            se_difference=[Criterion(each, 0.0).se for each in independent.T],
             waic=[each.waic.deviance for each in found],
             dic=[each.dic.deviance for each in found],
             high_k=[each.lpml.unreliable for each in found],

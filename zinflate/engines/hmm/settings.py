@@ -8,8 +8,8 @@ from zinflate.errors import InputError
 from zinflate.formula.design import columns_of
 
 
-def settled(given: Specification, chosen: Collection[str] | None = None) -> Specification:
-    """`chosen` names the arguments that the user gave; by default, all."""
+def settled(given: Specification, chosen: Collection[str]) -> Specification:
+    """`chosen` names the arguments that the user gave."""
     bayes, needs_bayes = given.method == "bayes", 'method="bayes"'
     # Each setting's default, whether this model uses it, and what it needs.
     settings = {
@@ -23,7 +23,9 @@ def settled(given: Specification, chosen: Collection[str] | None = None) -> Spec
     }
     for name, (default, used, need) in settings.items():
         if not used and getattr(given, name) != default:
-            if chosen is None or name in chosen:
+            if name in chosen:
                 raise InputError(f"{name} needs {need}.")
             given = dataclasses.replace(given, **{name: default})
+    if given.model != "hmm" and given.subject_effects and "subject_effects" in chosen:
+        raise InputError('subject_effects needs model="hmm".')
     return given

@@ -65,9 +65,10 @@ def summary_blocks(fit: "HmmFit") -> list[Block]:
 
 def _description(fit: "HmmFit") -> str:
     given, overview, estimate = fit.specification, fit.overview, fit.estimate
+    subjects = f"{overview.n_subjects:,} subject{'s' * (overview.n_subjects > 1)}"
     lines = [
         f"{given.formula}: {given.label}",
-        f"{overview.n_obs:,} counts of {overview.n_subjects:,} subjects; {overview.n_missing:,} missing.",
+        f"{overview.n_obs:,} counts of {subjects}; {overview.n_missing:,} missing.",
     ]
     if len(fit.layout.candidates) == 1:
         lines.append(f"The first {given.time} after the change is {fit.layout.candidates[0]:g}.")
