@@ -1,6 +1,7 @@
 """What a fit says about subjects, and how it is shown, compared and kept."""
 
 import json
+import os
 import zipfile
 
 import numpy as np
@@ -175,6 +176,7 @@ def test_the_report_has_the_statistics_and_plots(bayes, tmp_path):
     bayes.report(tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
     assert page.count("<figure>") == 7
+    assert os.name != "posix" or (tmp_path / "report.html").stat().st_mode & 0o777 == 0o600
     assert all(words in page for words in ("Predictive p-value", "ERMSPE", "LPML", "Full study effect"))
 
 

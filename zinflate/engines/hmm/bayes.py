@@ -21,7 +21,7 @@ from zinflate.engines.hmm.integration import ROUGH, Anchors, Integrator, Placeme
 from zinflate.engines.hmm.optimum import Peak, Search, unresolved_reason
 from zinflate.engines.hmm.parameters import free_coordinates, names_of, reported
 from zinflate.inference.widening import widened
-from zinflate.sampling import Posterior, Settings, run_chains, sample_hamiltonian, sample_importance
+from zinflate.sampling import Posterior, Settings, checked_against, run_chains, sample_hamiltonian, sample_importance
 from zinflate.sampling.hamiltonian import shorten_steps
 from zinflate_kernels.hmm.autoregression import Autoregression
 from zinflate_kernels.hmm.objective import JointDensity, MarginalDensity, Parameters, Problem
@@ -75,7 +75,7 @@ class _Sampler:
             if posterior.converged:
                 break
             self._learn_from(posterior, ROUGH)
-            posterior = attempt()
+            posterior = checked_against(attempt(), posterior, "values")
         return posterior
 
     @property

@@ -12,7 +12,7 @@ from zinflate.engines.hmm.specification import LAGS, PREVIOUS, Specification, is
 from zinflate.engines.hmm.timeline import Timeline
 from zinflate.errors import InputError
 from zinflate.formula.design import columns_of
-from zinflate.formula.expressions import expression
+from zinflate.formula.expressions import expression, quantity
 from zinflate.formula.rows import Reader, Rows, Values
 from zinflate.formula.spellings import with_trials
 
@@ -73,7 +73,7 @@ def readers_of(specification: Specification, part: str) -> dict[str, Reader]:
         for offset in specification.formulas["mean"].offsets:
             readers |= expression(offset).readers
         if isinstance(specification.trials, str):
-            readers[specification.trials] = columns.numbers
+            readers[specification.trials] = quantity
     return {name: reader for name, reader in readers.items() if name not in made_columns(specification)}
 
 

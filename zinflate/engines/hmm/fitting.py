@@ -29,6 +29,8 @@ from zinflate_kernels.hmm.autoregression import Autoregression, band_for
 # The sizes of a regression's grid of errors, and the most products for each count that one may take.
 _GRID_POINTS = (32, 48, 64, 96, 128, 192, 256, 512)
 _MOST_WORK = 64**3
+# About what one core spends on a row of a model with subject effects, the kind that a GPU speeds up.
+_SECONDS_A_ROW = 4e-4
 
 
 @float64
@@ -39,7 +41,8 @@ def fit_parts(
     checkpoint: str | os.PathLike[str] | None = None,
 ) -> tuple[Layout, Estimate, Overview]:
     """With `parameters`, nothing is estimated."""
-    with device.using(specification.device):
+    suits_gpu = parameters is None and specification.subject_effects and specification.model == "hmm"
+    with device.using(specification.device, bool(suits_gpu) * _SECONDS_A_ROW * len(frame)):
         series, rule = learn(frame, specification, parameters is not None), None
         if parameters is None:
             _check_estimable(series)

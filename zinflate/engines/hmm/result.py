@@ -261,6 +261,9 @@ class HmmFit(Fit):
     def _report_blocks(self) -> list[Block]:
         return summary.report_blocks(self)
 
+    def _report_shows_participants(self) -> bool:
+        return self.data is not None
+
     def _as_dict(self) -> dict[str, Any]:
         given, overview, posterior, law = (
             self.specification,
