@@ -192,7 +192,7 @@ def test_errors_allow_for_a_likelihood_that_flattens():
     peak = types.SimpleNamespace(problem=None, position=np.zeros(3))
     at_peak = curvature.Curvature(search, peak, np.zeros(3), np.eye(3), np.zeros((3, 3)), [])
     root = at_peak._allowing_for_shoulders(np.diag([4.0, 3.0, 1.0]), np.eye(3))
-    np.testing.assert_allclose(np.linalg.norm(root, axis=1), [4, 3 * 0.8 / (3 / 6), 1])
+    np.testing.assert_allclose(np.linalg.norm(root, axis=1), [4, 3 * 0.9 / (3 / 6), 1])
 
 
 @given(free=st.floats(-4, 4), link=st.sampled_from(sorted(LINKS)))

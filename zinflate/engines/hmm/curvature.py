@@ -18,7 +18,7 @@ _MOST_NUMBERS = 2**24
 # Where the jackknife is this many times as wide as the model, the curvature is measured over its intervals too.
 _FAR = 2.0
 # A skewed likelihood alone can leave this share of the curvature on one side. No less than the second share counts.
-_SKEWED, _FLATTEST = 0.8, 0.4
+_SKEWED, _FLATTEST = 0.9, 0.3
 
 # The test of the transitions: its critical value, and the least share by which the scores' variance must be too large.
 _Z_TRANSITIONS, _LEAST_EXCESS = 2.0, 0.1
