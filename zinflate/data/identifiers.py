@@ -33,8 +33,12 @@ def person_codes(frame: pd.DataFrame, kept: Collection[object]) -> dict[str, np.
 
     A study needs them to tell whose rows are whose, and they give nobody's identifier away.
     """
+    found = {
+        name: frame.iloc[:, place]
+        for place, name in enumerate(frame.columns.tolist())
+        if name not in kept and names_people(name)
+    }
     return {
         str(name): pd.factorize(column.astype(str).where(column.notna()) if column.dtype == object else column)[0]
-        for name, column in frame.items()
-        if name not in kept and names_people(name)
+        for name, column in found.items()
     }

@@ -57,4 +57,4 @@ def sum_by(groups: np.ndarray, values: np.ndarray, count: int = 0) -> np.ndarray
 
 def most_listed(parameters: int) -> int:
     """Leverages sum to the number of parameters, so past this many units the rest have next to none."""
-    return max(500, 100 * parameters)
+    return max(400, 40 * parameters)

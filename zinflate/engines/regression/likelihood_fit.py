@@ -54,7 +54,8 @@ def sample_fields(sample: Sample, scaling: Scaling) -> dict[str, Any]:
     if sample.terms.model.weights:
         digest.update(np.ascontiguousarray(sample.weights).data)
     names = (name if name in frame.columns else find(frame, name).name for name in model_readers(sample.terms.model))
-    used = frame[list(dict.fromkeys(names))]
+    kept = list(dict.fromkeys(names))
+    used = frame[kept]
     if len(sample.y) < len(frame):
         # Rows may have been dropped for another model's sake, and must stay so.
         outcome = find(used, next(iter(expression(str(sample.terms.model.formulas["mean"].response)).readers)))
@@ -67,7 +68,7 @@ def sample_fields(sample: Sample, scaling: Scaling) -> dict[str, Any]:
         "fingerprint": digest.hexdigest()[:12],
         "device": device.name(),
         "data": used,
-        "identifiers": person_codes(frame, used.columns),
+        "identifiers": person_codes(frame, kept),
     }
 
 
