@@ -16,6 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import jax
@@ -120,8 +121,8 @@ def ml(folder: Path, source: str) -> None:
 
 
 @float64
-def gradient_seconds(people: int) -> float:
-    """The likelihood's gradient at 20 weeks without subject effects, on a GPU if there is one."""
+def gradient_job(people: int) -> Callable[[], tuple[jax.Array, jax.Array]]:
+    """The likelihood and its gradient at 20 weeks without subject effects, on a GPU if there is one."""
     unit = design(min(people, 10_000), 20, 0)
     truth = zi.hmm("count ~ 1", unit, **MODEL, change_point=17, parameters=TRUTH)
     series = zi.hmm("count ~ 1", truth.simulate(), **MODEL, change_point=17, parameters=TRUTH).subjects.series
@@ -130,12 +131,12 @@ def gradient_seconds(people: int) -> float:
     integrator = Integrator(model, jax.device_put(panel), people)
     values = np.delete(truth.estimate.point, series.layout.model.places["spread"])
     arguments = jax.device_put((values, integrator.panel, integrator.without_effects()))
-    return timed(lambda: jax.block_until_ready(device.compiled(subject_scores, model)(*arguments)))[0]
+    return float64(lambda: jax.block_until_ready(device.compiled(subject_scores, model)(*arguments)))
 
 
 def gradient(_: Path) -> None:
     for people in (10_000, 100_000, 1_000_000):
-        seconds, peak = gradient_seconds(people), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+        seconds, peak = timed(gradient_job(people))[0], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
         print(f"gradient at {people:,} x 20 on {device.name()}: {1000 * seconds:.1f} ms, {peak:.1f} GB at peak")
 
 
