@@ -24,6 +24,11 @@ HELP_IS_LIGHT = """
 import sys, zinflate.cli.main
 assert not {"jax", "numpy", "pandas"} & set(sys.modules)
 """
+FIT_IS_LIGHT = """
+import sys, zinflate
+zinflate.fit("alcohol ~ arm", "example:totals", family="poisson").summary()
+assert not {"matplotlib", "xarray", "numpyro", "scipy.stats", "zinflate.sampling"} & set(sys.modules)
+"""
 
 
 def status(code):
@@ -36,6 +41,10 @@ def test_importing_changes_no_setting_and_makes_no_array():
 
 def test_kernels_import_neither_the_library_nor_pandas():
     assert status(KERNELS_ALONE) == 0
+
+
+def test_a_fit_imports_nothing_for_plots_or_posteriors():
+    assert status(FIT_IS_LIGHT) == 0
 
 
 def test_help_imports_nothing_heavy():

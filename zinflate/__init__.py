@@ -1,34 +1,33 @@
 """Models for count and ordinal outcomes with many zeros."""
 
-from importlib import import_module
-from typing import Any
+# Each name is imported on first use, so that `zinflate --help` does not wait for JAX.
+lazy from zinflate.calendars.api import tlfb
+lazy from zinflate.comparison.api import compare
+lazy from zinflate.data.files import read
+lazy from zinflate.device import join_cluster
+lazy from zinflate.engines.bagel.api import bagel
+lazy from zinflate.engines.hmm.api import hmm
+lazy from zinflate.engines.regression.api import fit
+lazy from zinflate.errors import InputError
+lazy from zinflate.output.export import export
+lazy from zinflate.runtime import use_compile_cache
+lazy from zinflate.storage import load
+lazy from zinflate.studies.api import study
+lazy from zinflate.studies.power import power
 
 __version__ = "0.4.0"
-
-# Each name is imported on first use, so that `zinflate --help` does not wait for JAX.
-_EXPORTS = {
-    "InputError": "errors",
-    "bagel": "engines.bagel.api",
-    "compare": "comparison.api",
-    "export": "output.export",
-    "fit": "engines.regression.api",
-    "hmm": "engines.hmm.api",
-    "join_cluster": "device",
-    "load": "storage",
-    "power": "studies.power",
-    "read": "data.files",
-    "study": "studies.api",
-    "tlfb": "calendars.api",
-    "use_compile_cache": "runtime",
-}
-__all__ = list(_EXPORTS)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _EXPORTS:
-        raise AttributeError(f"module 'zinflate' has no attribute {name!r}")
-    return getattr(import_module(f"zinflate.{_EXPORTS[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__all__ = [
+    "InputError",
+    "bagel",
+    "compare",
+    "export",
+    "fit",
+    "hmm",
+    "join_cluster",
+    "load",
+    "power",
+    "read",
+    "study",
+    "tlfb",
+    "use_compile_cache",
+]

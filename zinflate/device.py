@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -25,8 +25,6 @@ GPU_WIDTH = 4096
 # A GPU takes longer to compile for and to turn a loop, so a job that a CPU ends sooner than this stays there.
 _LEAST_GPU_SECONDS = 30
 _WORKER = "zinflate-worker"
-
-T = TypeVar("T")
 
 
 class _OneBlasThread:
@@ -125,7 +123,7 @@ def spread(array: np.ndarray) -> jax.Array:
     return jax.make_array_from_callback(array.shape, sharding, lambda index: array[index])
 
 
-def put(arrays: T) -> T:
+def put[T](arrays: T) -> T:
     """The arrays on the device. `jax.device_put` alone would gather those that are `spread`."""
     return jax.tree.map(lambda array: array if isinstance(array, jax.Array) else jax.device_put(array), arrays)
 
@@ -168,7 +166,7 @@ def spare_cores() -> int:
     return 1 if is_shared() or threading.current_thread().name.startswith(_WORKER) else core_count()
 
 
-def side_by_side(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+def side_by_side[T](function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
     """`map` over the processor's cores, in double precision. `function` should wait for its own results."""
     items, chosen = list(items), current()
 

@@ -7,6 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+lazy from rich.console import Console
+lazy from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
 QUIET_SECONDS = 2.0
 
 
@@ -75,9 +78,6 @@ def progress(label: str, total: float | None = None) -> Iterator[Callable[..., N
 
 
 def _display(state: dict[str, Any], finished: threading.Event) -> None:
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
-
     console = Console(stderr=True)
     if not (console.is_terminal or console.is_jupyter):
         # A log gets a line now and then in place of a moving bar.

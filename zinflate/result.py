@@ -4,10 +4,11 @@ import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from zinflate import storage
 from zinflate.atomic import replacing
@@ -19,14 +20,8 @@ from zinflate.output.export import write_table
 from zinflate.progress import progress
 from zinflate.runtime import float64
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
-P = ParamSpec("P")
-R = TypeVar("R")
-
-
-def verb(method: Callable[P, R]) -> Callable[P, R]:
+def verb[**P, R](method: Callable[P, R]) -> Callable[P, R]:
     """A result's method that computes: in double precision, on the CPU, and showing progress if it takes long."""
     return float64(using("auto")(progress(f"Working on {method.__name__}")(method)))
 
@@ -111,11 +106,11 @@ class Fit(Result):
         """The data beside replicates of them."""
 
     @abstractmethod
-    def plot(self, *args: Any, **options: Any) -> "Figure":
+    def plot(self, *args: Any, **options: Any) -> Figure:
         """A figure of some `kind`."""
 
     @abstractmethod
-    def refit(self, data: Any = None, **changes: Any) -> "Fit":
+    def refit(self, data: Any = None, **changes: Any) -> Fit:
         """The same model on other `data`, or with other arguments."""
 
 

@@ -12,9 +12,9 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import ParamSpec, TypeVar
 
 from platformdirs import user_cache_path
+lazy import jax
 
 from zinflate import __version__
 from zinflate.errors import InputError
@@ -23,9 +23,6 @@ from zinflate.resources import memory_bytes
 log = logging.getLogger(__name__)
 
 _LEAST_CACHED_SECONDS = "jax_persistent_cache_min_compile_time_secs"
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 
 class _Programs:
@@ -40,8 +37,6 @@ class _Programs:
     def make_room(self) -> None:
         if sys.platform != "linux" or time.monotonic() - self._looked < self.SECONDS_BETWEEN_LOOKS:
             return
-        import jax
-
         self._looked, limit = time.monotonic(), Path("/proc/sys/vm/max_map_count")
         if limit.exists() and Path("/proc/self/maps").read_bytes().count(b"\n") > self.FULLEST * int(limit.read_text()):
             jax.clear_caches()
@@ -75,13 +70,11 @@ def within_memory() -> Iterator[None]:
         ) from error
 
 
-def float64(function: Callable[P, R]) -> Callable[P, R]:
+def float64[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Run `function` in double precision without changing JAX's global setting."""
 
     @functools.wraps(function)
     def scoped(*args: P.args, **kwargs: P.kwargs) -> R:
-        import jax
-
         _PROGRAMS.make_room()
         with jax.enable_x64(True), within_memory():
             return function(*args, **kwargs)
@@ -105,8 +98,6 @@ def use_compile_cache() -> None:
     This changes JAX's global settings. The command line always does it. Where the cache folder cannot be
     made private, nothing is kept.
     """
-    import jax
-
     # Every run traces its programs to look them up, and recording where each operation came from is slow.
     jax.config.update("jax_traceback_in_locations_limit", 0)
     try:
@@ -127,8 +118,6 @@ def use_compile_cache() -> None:
 @contextmanager
 def uncached() -> Iterator[None]:
     """Write no program to disk. Loaded from there, one for several CPU devices loses the order of its exchanges."""
-    import jax
-
     before = jax.config.values[_LEAST_CACHED_SECONDS]
     jax.config.update(_LEAST_CACHED_SECONDS, float("inf"))
     try:

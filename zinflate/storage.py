@@ -3,13 +3,14 @@
 import dataclasses
 import json
 import os
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Callable, Mapping
 from importlib import import_module
 from numbers import Number
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -39,15 +40,13 @@ _OWNERS = {
 _CLASSES: dict[str, type] = {}
 _NAMES: dict[type, str] = {}
 
-T = TypeVar("T", bound=type)
-
 
 def earlier(value: Any) -> dict[str, Any]:
     """Field metadata: what the field means in a file written before it existed, where that is not its default."""
     return {"earlier": value}
 
 
-def stored(name: str) -> Callable[[T], T]:
+def stored[T: type](name: str) -> Callable[[T], T]:
     """Let a dataclass be saved under `name`. The name and its fields are part of the file format."""
 
     def register(cls: T) -> T:
@@ -89,7 +88,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 _DAMAGE = (
     zipfile.BadZipFile, zlib.error, OSError, EOFError, LookupError, ValueError, TypeError, AttributeError,
-    RuntimeError, MemoryError, SyntaxError,
+    RuntimeError, MemoryError, SyntaxError, tokenize.TokenError,
 )  # fmt: skip
 
 

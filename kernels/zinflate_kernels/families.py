@@ -43,7 +43,7 @@ class Family(ABC):
         """log P(0), with full relative accuracy where P(0) is nearly 1."""
 
     @abstractmethod
-    def moments(self) -> "Moments": ...
+    def moments(self) -> Moments: ...
 
     @abstractmethod
     def ratios(self) -> Callable[[Array], Array]:

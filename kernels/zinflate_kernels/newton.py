@@ -50,7 +50,7 @@ class Progress(NamedTuple):
     radius: Array
 
     @classmethod
-    def at(cls, start: Any, memory: Any, blank: Arrowhead | None = None) -> "Progress":
+    def at(cls, start: Any, memory: Any, blank: Arrowhead | None = None) -> Progress:
         size = start.size
         nothing = Expansion._make((np.float64(-np.inf), np.zeros(size), blank or np.zeros((size, size))))
         untried = Maximum._make((start, nothing, np.int64(Status.OUT_OF_STEPS), np.int64(0), memory))

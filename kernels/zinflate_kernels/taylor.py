@@ -28,11 +28,11 @@ class Taylor:
     first: dict[str, Any]
     second: dict[tuple[str, str], Any]
 
-    def __add__(self, other: Any) -> "Taylor":
+    def __add__(self, other: Any) -> Taylor:
         other = _lifted(other)
         return Taylor(self.value + other.value, _sum(self.first, other.first), _sum(self.second, other.second))
 
-    def __mul__(self, other: Any) -> "Taylor":
+    def __mul__(self, other: Any) -> Taylor:
         other = _lifted(other)
         cross = [
             {_pair(a, b): _times(x, y) * 2 if a == b else _times(x, y)}
@@ -43,25 +43,25 @@ class Taylor:
         second = _sum(_scaled(self.second, other.value), _scaled(other.second, self.value), *cross)
         return Taylor(self.value * other.value, first, second)
 
-    def __neg__(self) -> "Taylor":
+    def __neg__(self) -> Taylor:
         return self * -1.0
 
-    def __sub__(self, other: Any) -> "Taylor":
+    def __sub__(self, other: Any) -> Taylor:
         return self + -other
 
-    def __rsub__(self, other: Any) -> "Taylor":
+    def __rsub__(self, other: Any) -> Taylor:
         return -self + other
 
-    def __truediv__(self, other: Any) -> "Taylor":
+    def __truediv__(self, other: Any) -> Taylor:
         return self * (1 / other)
 
-    def __rtruediv__(self, other: Any) -> "Taylor":
+    def __rtruediv__(self, other: Any) -> Taylor:
         inverse = 1 / self.value
         return self.through(inverse, -inverse * inverse, 2 * inverse**3) * other
 
     __radd__, __rmul__ = __add__, __mul__
 
-    def through(self, value: Array, slope: Array, curvature: Array) -> "Taylor":
+    def through(self, value: Array, slope: Array, curvature: Array) -> Taylor:
         """The chain rule, for a function with this value and these derivatives at `self.value`."""
         first = self.first.items()
         bent = {(a, b): _times(_times(curvature, x), y) for a, x in first for b, y in first if a <= b}

@@ -36,7 +36,7 @@ def test_the_packaged_example_is_what_its_script_writes(symptoms):
 def test_a_default_fit_converges_on_the_truth(fit):
     found = recovery(
         fit,
-        fit.data.join(example().true_cluster.sample(frac=1, random_state=0).reset_index(drop=True)),
+        fit.data.join(example().true_cluster),
         TRUTH.edges,
     )
     assert fit.converged and not fit.flags

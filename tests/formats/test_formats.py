@@ -15,7 +15,7 @@ def contains(found, stored):
     if isinstance(stored, dict):
         return all(key in found and contains(found[key], value) for key, value in stored.items())
     if isinstance(stored, list):
-        return len(found) == len(stored) and all(map(contains, found, stored))
+        return len(found) == len(stored) and all(map(contains, found, stored, strict=True))
     return found == (pytest.approx(stored, rel=1e-6, abs=1e-9) if isinstance(stored, float) else stored)
 
 

@@ -58,7 +58,7 @@ def derivatives(point, y):
 
 @pytest.fixture(scope="module")
 def y():
-    return counts(60, 0.25)
+    return counts(60, 0.35)
 
 
 @pytest.fixture(scope="module")

@@ -56,7 +56,7 @@ def test_binary_outcomes_in_families_have_the_maximum_and_errors_of_the_likeliho
     covariance, gradient = np.linalg.inv(-hessian / 0.005**2), (ahead - behind) / 0.01
     assert fit.loglik == pytest.approx(top, abs=0.02)
     assert np.sqrt(gradient @ covariance @ gradient) < 0.03
-    found = np.r_[fit.coefficients.se, theta[2:] * fit.to_dict()["random_se"]["log_sd"]]
+    found = np.r_[fit.coefficients.model_se, theta[2:] * fit.refit(errors="model").to_dict()["random_se"]["log_sd"]]
     np.testing.assert_allclose(found, np.sqrt(np.diag(covariance)), rtol=0.02)
 
 

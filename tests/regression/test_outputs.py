@@ -1,7 +1,6 @@
 """The command line, saved files, reports and exports."""
 
 import contextlib
-import io
 import json
 import os
 import re
@@ -123,11 +122,9 @@ def test_the_report_loads_in_a_browser_with_every_plot_and_runs_nothing(hostile_
 
 
 def test_a_closed_pipe_does_not_cost_the_saved_fit(totals_fit, tmp_path, monkeypatch):
-    class Closed(io.StringIO):
-        def write(self, text):
-            raise BrokenPipeError
-
+    reader, writer = os.pipe()
+    os.close(reader)
     monkeypatch.setattr("zinflate.cli.common.use_compile_cache", lambda: None)
-    with pytest.raises(BrokenPipeError), contextlib.redirect_stdout(Closed()):
+    with open(writer, "w") as closed, contextlib.redirect_stdout(closed):
         deliver(lambda: totals_fit, "example:totals", False, None, tmp_path / "fit")
     assert zi.load(tmp_path / "fit").loglik == totals_fit.loglik

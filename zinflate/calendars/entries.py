@@ -26,10 +26,10 @@ class Entries(NamedTuple):
     amounts: np.ndarray | None = None
     numbers: np.ndarray | None = None  # in a wide layout, the number of each entry's column
 
-    def take(self, which: np.ndarray) -> "Entries":
+    def take(self, which: np.ndarray) -> Entries:
         return Entries._make(part if part is None else part[which] for part in self)
 
-    def joined(self, other: "Entries | None") -> "Entries":
+    def joined(self, other: Entries | None) -> Entries:
         if other is None or not len(other.rows):
             return self
         pairs = zip(self, other, strict=True)

@@ -2,10 +2,12 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.colors import ListedColormap
+lazy from matplotlib.figure import Figure
+lazy from matplotlib.patches import Patch
 
 from zinflate.atomic import replacing
 from zinflate.calendars.grid import Grid, Track
@@ -14,18 +16,12 @@ from zinflate.output.document import Block, Heading, Plot
 from zinflate.output.figures import GREY, panels
 from zinflate.output.page import page
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 PLOT_FORMATS = (".png", ".pdf", ".svg")
 _MOST_PEOPLE, _MOST_LABELS, _MOST_PANELS = 120, 25, 8
 _SHADES = {"Not reported": "white", "No use": GREY, "Use": "black"}
 
 
 def calendar_plot(grid: Grid, tracks: dict[str, Track], ids: pd.Index, days: Range) -> Plot:
-    from matplotlib.colors import ListedColormap
-    from matplotlib.patches import Patch
-
     counts = tally(grid, tracks, days, None)
     shown = list(tracks)
     if len(shown) > _MOST_PANELS:
@@ -70,7 +66,7 @@ def calendar_plot(grid: Grid, tracks: dict[str, Track], ids: pd.Index, days: Ran
     return Plot(figure, caption)
 
 
-def write_plot(figure: "Figure", path: str | os.PathLike[str]) -> None:
+def write_plot(figure: Figure, path: str | os.PathLike[str]) -> None:
     with replacing(path, private=True) as scratch:
         figure.savefig(scratch, format=Path(path).suffix[1:].lower(), dpi=300)
 

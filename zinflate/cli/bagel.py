@@ -3,9 +3,10 @@
 import json
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Option
+lazy import pandas as pd
 
 from zinflate.cli.common import (
     Checkpoint,
@@ -19,11 +20,8 @@ from zinflate.cli.common import (
     Seed,
     deliver,
 )
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from zinflate.engines.bagel.result import BagelFit
+lazy from zinflate.engines.bagel.api import bagel as fit_bagel
+lazy from zinflate.engines.bagel.result import BagelFit
 
 
 def _listed(texts: list[str]) -> list[str]:
@@ -68,9 +66,7 @@ def bagel(
     """Learn which drug affects which symptom, for whom and when."""
 
     @cache
-    def fitted() -> "BagelFit":
-        from zinflate.engines.bagel.api import bagel as fit_bagel
-
+    def fitted() -> BagelFit:
         lengths: dict[str, Any] = {"warmup": warmup, "max_draws": max_draws}
         return fit_bagel(
             data,
@@ -94,7 +90,7 @@ def bagel(
             **{name: value for name, value in lengths.items() if value is not None},
         )
 
-    def members() -> "pd.DataFrame":
+    def members() -> pd.DataFrame:
         return fitted().clusters.to_frame().join(fitted().membership.add_prefix("p_cluster_")).reset_index()
 
     table = clusters, members

@@ -5,19 +5,17 @@ import os
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
+lazy import pandas as pd
 
 from zinflate.atomic import WriteError, check_writable, write_all
 from zinflate.errors import InputError
 from zinflate.inputs import check_apart
 from zinflate.runtime import use_compile_cache
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from zinflate.result import Result
+lazy from zinflate.output.export import check_exportable, write_table
+lazy from zinflate.result import Result
 
 BAD_INPUT, NOT_CONVERGED = 2, 3
 
@@ -54,7 +52,7 @@ def show(content: str | bytes) -> None:
 
 
 def deliver(
-    compute: Callable[[], "Result"],
+    compute: Callable[[], Result],
     sources: Iterable[object],
     as_json: bool,
     report: Path | None,
@@ -63,14 +61,12 @@ def deliver(
     export: Path | None = None,
     *,
     checkpoint: Path | None = None,
-    rows: tuple[Path | None, Callable[[], "pd.DataFrame"]] | None = None,
+    rows: tuple[Path | None, Callable[[], pd.DataFrame]] | None = None,
 ) -> None:
     """Compute a result, print it, write its files and set the exit status.
 
     `rows` is a file for a table of participants, and the function that makes the table after `compute`.
     """
-    from zinflate.output.export import check_exportable, write_table
-
     if include_data and not save:
         raise InputError("--include-data needs --save.")
     rows_file = rows[0] if rows else None

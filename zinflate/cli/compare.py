@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from zinflate.cli import common, fit
+lazy import zinflate
 
 Formula = Annotated[str, typer.Argument(metavar="FORMULA", help='Such as "alcohol + cannabis ~ arm + base_{outcome}".')]
 
@@ -33,8 +34,6 @@ def compare(
     include_data: common.IncludeData = False,
 ) -> None:
     """Fit and rank every distribution that suits one or more outcomes."""
-    import zinflate
-
     common.deliver(
         lambda: zinflate.compare(
             formula,

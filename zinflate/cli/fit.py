@@ -6,6 +6,7 @@ import typer
 
 from zinflate.cli import common
 from zinflate.errors import InputError
+lazy import zinflate
 
 Formula = Annotated[str, typer.Argument(metavar="FORMULA", help='Such as "days ~ arm + (1 | id)".')]
 ZeroFormula = Annotated[str, typer.Option(help="Terms of the zero part; a dot stands for the mean's.")]
@@ -51,8 +52,6 @@ def fit(
     include_data: common.IncludeData = False,
 ) -> None:
     """Fit a zero-inflated, hurdle or plain count regression."""
-    import zinflate
-
     if bad := [prior for prior in priors or [] if "=" not in prior]:
         raise InputError(f"Write the prior '{bad[0]}' as TERM=PRIOR, such as \"zero:post=normal(0, 1)\".")
     common.deliver(

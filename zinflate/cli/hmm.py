@@ -2,7 +2,7 @@
 
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Option
@@ -22,10 +22,9 @@ from zinflate.cli.common import (
     deliver,
 )
 from zinflate.errors import check_choice
-
-if TYPE_CHECKING:
-    from zinflate.engines.hmm.result import HmmFit
-    from zinflate.result import Result
+lazy from zinflate.engines.hmm.api import hmm as fit_hmm
+lazy from zinflate.engines.hmm.result import HmmFit
+lazy from zinflate.result import Result
 
 
 def _number_or_text(text: str) -> float | str:
@@ -86,9 +85,7 @@ def hmm(
         check_choice("compare", compare, ("competitors", "states"))
 
     @cache
-    def fitted() -> "HmmFit":
-        from zinflate.engines.hmm.api import hmm as fit_hmm
-
+    def fitted() -> HmmFit:
         times = [] if change_point is None else list(map(_number_or_text, change_point.split(",")))
         return fit_hmm(
             formula, data, subject=subject, time=time, family=family, zero=zero, zero_formula=zero_formula,
@@ -100,7 +97,7 @@ def hmm(
             errors=errors, cluster=cluster, seed=seed, chains=chains, draws=draws, checkpoint=checkpoint, device=device,
         )  # fmt: skip
 
-    def compute() -> "Result":
+    def compute() -> Result:
         if compare is None:
             return fitted()
         return fitted().competitors() if compare == "competitors" else fitted().compare_states()

@@ -10,6 +10,9 @@ from zinflate.atomic import write_all
 from zinflate.cli import common
 from zinflate.errors import InputError, check_arguments
 from zinflate.runtime import use_compile_cache
+lazy import zinflate
+lazy from zinflate.output import export
+lazy from zinflate.result import Fit
 
 _KINDS = (
     "mean (default) or p_zero; for a regression also probability, count_mean, p_structural, structural_given_zero "
@@ -27,10 +30,6 @@ def predict(
     as_json: common.Json = False,
 ) -> None:
     """Predict each row of DATA from a saved fit, as CSV."""
-    import zinflate
-    from zinflate.output import export
-    from zinflate.result import Fit
-
     common.check_outputs([data, fit], output)
     if output:
         export.check_exportable(output)

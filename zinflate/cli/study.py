@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from zinflate.cli import common
 from zinflate.errors import InputError
-
-if TYPE_CHECKING:
-    from zinflate.result import Result
+lazy import zinflate
+lazy from zinflate.result import Result
+lazy from zinflate.studies.plan import read_plan
 
 
 @contextmanager
@@ -49,13 +49,10 @@ def study(
     export: common.Export = None,
 ) -> None:
     """Run a simulation study or a power calculation. Run it again to resume."""
-    import zinflate
-    from zinflate.studies.plan import read_plan
-
     plan, folder = read_plan(file), checkpoint or file.with_name(f"{file.stem}-results")
     sources = [file, *_files_named(plan), folder, *folder.glob("batch-*.zip"), *folder.glob("*.sha256")]
 
-    def compute() -> "Result":
+    def compute() -> Result:
         verb = zinflate.power if "power" in plan else zinflate.study
         arguments = {key: value for key, value in plan.items() if key != "power"} | plan.get("power", {})
         options = {"subject": subject, "dependence": dependence}

@@ -10,6 +10,8 @@ import typer
 from zinflate.atomic import WriteError
 from zinflate.cli.common import Data, Report, check_outputs, show
 from zinflate.errors import InputError
+lazy from zinflate.calendars import api
+lazy from zinflate.output.export import check_exportable, csv_text, write_table
 
 
 def _option(metavar: str, help: str) -> Any:
@@ -50,9 +52,6 @@ def tlfb(
 
     Prints CSV unless --output is given. Columns with usual names are found without being named.
     """
-    from zinflate.calendars import api
-    from zinflate.output.export import check_exportable, csv_text, write_table
-
     check_outputs([data, subjects], output, plot, report)
     if output:
         check_exportable(output)

@@ -25,6 +25,8 @@ from zinflate.formula.spellings import outcomes
 from zinflate.progress import progress
 from zinflate.result import Result
 from zinflate.runtime import float64
+lazy from zinflate.engines.hmm.ranking import rank as rank_series
+lazy from zinflate.engines.regression.bayes.fit import fit_posterior
 
 _SETTLED = 0.001
 
@@ -114,8 +116,6 @@ def _compare_candidates(models: list[Model], frame: pd.DataFrame, method: str, s
 def _fit(sample: Sample, method: str, seed: int) -> RegressionFit:
     if method == "ml":
         return fit_sample(sample, seed)
-    from zinflate.engines.regression.bayes.fit import fit_posterior
-
     return fit_posterior(sample, {}, seed, None, None)
 
 
@@ -126,8 +126,6 @@ def _compare_fits(given: Sequence[Result] | Mapping[str, Result], seed: int) -> 
     if not fits or not all(isinstance(fit, Result) for fit in fits):
         raise InputError("compare takes a formula, or a list of fits.")
     if not all(isinstance(fit, RegressionFit) for fit in fits):
-        from zinflate.engines.hmm.ranking import rank as rank_series
-
         return rank_series(given)
     labels = (
         list(given) if isinstance(given, Mapping) else [wording.distribution_name(f.model.distribution) for f in fits]

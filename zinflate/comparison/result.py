@@ -2,9 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from zinflate.engines.regression import plots
 from zinflate.engines.regression.result import RegressionFit
@@ -13,9 +14,6 @@ from zinflate.output.document import ABSENT, Block, Heading, Note, Plot, number,
 from zinflate.result import Result
 from zinflate.runtime import float64
 from zinflate.storage import stored
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 CLOSE = 2.0
 MOST_PLOTTED = 4
@@ -68,7 +66,7 @@ class Comparison(Result):
         return pd.concat(columns, axis=1, sort=False).fillna(ABSENT).reset_index()
 
     @float64
-    def plot(self, kind: str = "histogram", outcome: str | None = None, models: int = MOST_PLOTTED) -> "Figure":
+    def plot(self, kind: str = "histogram", outcome: str | None = None, models: int = MOST_PLOTTED) -> Figure:
         """`histogram`, `observed_minus_expected` or `p_values`, for an outcome's best `models`."""
         check_choice("kind", kind, plots.SEVERAL)
         return plots.SEVERAL[kind](dict(list(self._ranked(outcome).items())[:models]))

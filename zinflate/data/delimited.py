@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+lazy from charset_normalizer import from_bytes
 
 from zinflate.data.cells import MISSING, typed_table
 from zinflate.data.header import SAMPLE_ROWS, filled, find_header, is_number, lacks_names
@@ -42,8 +43,6 @@ def parse(content: bytes | bytearray) -> pd.DataFrame:
 
 
 def _as_utf8(content: bytes | bytearray) -> bytes:
-    from charset_normalizer import from_bytes
-
     # Tables look like noise to a detector tuned on prose, so any of the encodings that decodes will do.
     readings = from_bytes(bytes(content), cp_isolation=_ENCODINGS, threshold=1e9, preemptive_behaviour=False)
     if not readings:

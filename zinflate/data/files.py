@@ -8,17 +8,20 @@ import zlib
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import pandas as pd
+lazy import pyarrow
+lazy import pyarrow.parquet
 
 from zinflate.data.columns import with_index_as_columns
 from zinflate.errors import InputError, suggestion
 from zinflate.inputs import file_of, protect
 from zinflate.progress import progress
 from zinflate.runtime import check_memory, within_memory
+lazy from zinflate.data import delimited, statistical, workbook
 
-Source: TypeAlias = pd.DataFrame | str | os.PathLike[str]
+type Source = pd.DataFrame | str | os.PathLike[str]
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 MAX_BYTES = 2 * 10**9
@@ -78,8 +81,6 @@ def _check_size(size: int) -> None:
 
 
 def _delimited(path: Path, opener: Callable[..., Any] = open) -> pd.DataFrame:
-    from zinflate.data.delimited import parse
-
     # In pieces, so that a compressed file is refused before it has filled the memory.
     content = bytearray()
     with opener(path, "rb") as stream:
@@ -87,19 +88,14 @@ def _delimited(path: Path, opener: Callable[..., Any] = open) -> pd.DataFrame:
             content += piece
             _check_size(len(content))
             check_memory(_COPIES_OF_TEXT * len(content), "it")
-    return parse(content)
+    return delimited.parse(content)
 
 
 def _workbook(path: Path, sheet: str | None = None) -> pd.DataFrame:
-    from zinflate.data.workbook import parse
-
-    return parse(path, sheet)
+    return workbook.parse(path, sheet)
 
 
 def _parquet(path: Path) -> pd.DataFrame:
-    import pyarrow
-    import pyarrow.parquet
-
     try:
         with path.open("rb") as stream:
             file = pyarrow.parquet.ParquetFile(stream)
@@ -122,9 +118,7 @@ def _parquet(path: Path) -> pd.DataFrame:
 
 
 def _statistical(function: str, path: Path) -> pd.DataFrame:
-    from zinflate.data.statistical import parse
-
-    return parse(function, path)
+    return statistical.parse(function, path)
 
 
 def _unsupported(path: Path) -> pd.DataFrame:

@@ -19,7 +19,7 @@ class Columns(NamedTuple):
     sources: list[set[str]]
 
     @classmethod
-    def of(cls, design: Design, rows: Rows) -> "Columns":
+    def of(cls, design: Design, rows: Rows) -> Columns:
         sources = []
         for product in design.products:
             width = math.prod(len(design.variables[index].names(reduced)) for index, reduced in product)

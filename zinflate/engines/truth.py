@@ -204,7 +204,7 @@ class TruthOfSlowFits(Truth):
     def simulate_all(
         self, designs: Sequence[pd.DataFrame], streams: Sequence[np.random.Generator]
     ) -> list[pd.DataFrame]:
-        return list(map(self.simulate, designs, streams))
+        return list(map(self.simulate, designs, streams, strict=True))
 
     def fit_all(
         self, candidate: Mapping[str, Any], replicates: Sequence[pd.DataFrame], effect: str | None

@@ -153,7 +153,7 @@ class Design:
     omitted: tuple[int, ...] = ()
 
     @classmethod
-    def learn(cls, fixed: str, rows: Rows, table: Rows | None = None) -> tuple["Design", np.ndarray]:
+    def learn(cls, fixed: str, rows: Rows, table: Rows | None = None) -> tuple[Design, np.ndarray]:
         """The design of `fixed` and its matrix (columns, rows). `rows` must have no missing value.
 
         As in R, knots, means and breaks come from the whole `table`, before its incomplete rows were dropped.

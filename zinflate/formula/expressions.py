@@ -119,7 +119,7 @@ def expression(text: str) -> Expression:
     try:
         tree = grammar.read(text)
         found = Expression(compact, grammar.rewritten(tree, _with_constants))
-    except (SyntaxError, RecursionError):
+    except SyntaxError, RecursionError:
         raise InputError(
             f"Cannot read the term '{compact}'. A term may hold columns, numbers, arithmetic, comparisons and "
             "functions. Put an unusual column name in backticks."

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 from zinflate.errors import InputError
 from zinflate.formula.syntax import LITERALS, NUMBER, STRING, is_name, tokens
@@ -39,11 +39,11 @@ class Call:
     """`keywords` has the name of each argument, or None where it is given by position."""
 
     function: str
-    arguments: tuple["Node", ...]
+    arguments: tuple[Node, ...]
     keywords: tuple[str | None, ...]
 
     @classmethod
-    def of(cls, symbol: str, *operands: "Node") -> "Call":
+    def of(cls, symbol: str, *operands: Node) -> Call:
         return cls(symbol, operands, (None,) * len(operands))
 
     @property
@@ -61,7 +61,7 @@ class Call:
         return self.function + texts[0] if self.function in _PREFIX_BINDING else opener + ",".join(texts) + closer
 
 
-Node: TypeAlias = Literal | Name | Call
+type Node = Literal | Name | Call
 
 
 def read(text: str, binding: Mapping[str, int] = BINDING) -> Node:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from zinflate.data import columns
 from zinflate.data.value_labels import codes_of
 from zinflate.errors import InputError
 
-Values: TypeAlias = np.ndarray | pd.Categorical
+type Values = np.ndarray | pd.Categorical
 # How a column is read: columns.numbers, columns.covariate or columns.labels.
 Reader = Callable[[pd.DataFrame, str], Any]
 
@@ -26,7 +26,7 @@ class Rows:
     cache: dict[tuple[str, Reader], Any] = field(default_factory=dict, repr=False)
 
     @classmethod
-    def of_each(cls, frames: Sequence[pd.DataFrame]) -> list["Rows"]:
+    def of_each(cls, frames: Sequence[pd.DataFrame]) -> list[Rows]:
         """The rows of tables that have the same columns, each of which is then read once for all."""
         whole, ends = cls(pd.concat(frames, ignore_index=True)), np.cumsum([len(frame) for frame in frames])
         spans = zip(ends, frames, strict=True)
@@ -60,14 +60,14 @@ class Rows:
             absent |= np.isnan(values) if isinstance(values, np.ndarray) else values.codes < 0
         return absent
 
-    def where(self, keep: np.ndarray) -> "Rows":
+    def where(self, keep: np.ndarray) -> Rows:
         """The rows that a mask, a slice or an array of indices selects."""
         if isinstance(keep, np.ndarray) and keep.dtype == bool and keep.all():
             return self
         replaced = {name: values[keep] for name, values in self.replaced.items()}
         return Rows(self.frame, self.index()[keep], replaced, self.cache)
 
-    def replace(self, name: str, values: Values) -> "Rows":
+    def replace(self, name: str, values: Values) -> Rows:
         """The same rows, had the column held `values`. Value labels keep their codes."""
         column = self.column(name) if isinstance(values, pd.Categorical) else None
         if column is not None and isinstance(column.array, pd.Categorical) and codes_of(column.array):

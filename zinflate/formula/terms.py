@@ -40,7 +40,7 @@ def expand(fixed: str) -> Expansion:
             if isinstance(tree, Call) and tree.function in (*grammar.COMPARISONS, "!", "&", "&&"):
                 raise InputError(f"Wrap '{tree.text}' in I(), as in I(age > 40).")
         terms = sorted(algebra.sum(signed, True).values(), key=len)
-    except (SyntaxError, RecursionError):
+    except SyntaxError, RecursionError:
         raise InputError(
             f"Cannot read the terms '{fixed}'. Join them with +, * or :, and put an unusual column name in backticks."
         ) from None

@@ -41,9 +41,7 @@ class Covariance:
     components: tuple[Component, ...]
 
     @classmethod
-    def of(
-        cls, errors: str, axes: np.ndarray, units: Units, name: str, prior: np.ndarray | None = None
-    ) -> "Covariance":
+    def of(cls, errors: str, axes: np.ndarray, units: Units, name: str, prior: np.ndarray | None = None) -> Covariance:
         """The model's covariance is `axes @ axes.T`, where `axes` is (parameters, k) and leaves out flat directions.
 
         `units` are over those k coordinates (`Units.along`), and so is the precision of any `prior` or penalty.
@@ -70,12 +68,12 @@ class Covariance:
         return cls((Component(root, freedom, name, units.count, extra),))
 
     @classmethod
-    def modelled(cls, axes: np.ndarray) -> "Covariance":
+    def modelled(cls, axes: np.ndarray) -> Covariance:
         """`axes @ axes.T`, with normal intervals."""
         return cls((Component(axes, Freedom(np.inf)),))
 
     @classmethod
-    def joined(cls, covariances: Sequence["Covariance"]) -> "Covariance":
+    def joined(cls, covariances: Sequence[Covariance]) -> Covariance:
         return cls(tuple(component for covariance in covariances for component in covariance.components))
 
     @property

@@ -36,7 +36,7 @@ class Freedom:
     by_parameter: np.ndarray | None = None
 
     @classmethod
-    def of(cls, leverage: Leverage, axes: np.ndarray, count: int, unlisted: int) -> "Freedom":
+    def of(cls, leverage: Leverage, axes: np.ndarray, count: int, unlisted: int) -> Freedom:
         """For `count` units, of which some are `unlisted`."""
         axes, size = axes @ leverage.root, axes.shape[1]
         rest = np.full(1, 1 / max(unlisted, 1)), leverage.unlisted

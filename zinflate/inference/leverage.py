@@ -35,7 +35,7 @@ class Leverage:
     unlisted: np.ndarray
 
     @classmethod
-    def of(cls, units: Units, prior: np.ndarray) -> "Leverage":
+    def of(cls, units: Units, prior: np.ndarray) -> Leverage:
         """`prior` is the part of the information that comes from a prior or a penalty."""
         weights, size = units.weights, len(prior)
         listed = units.factors.T * weights[units.owners] @ units.factors + prior

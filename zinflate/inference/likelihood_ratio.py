@@ -19,7 +19,7 @@ class Scale(NamedTuple):
     denominator_df: float
 
     @classmethod
-    def of(cls, constraints: np.ndarray, model_axes: np.ndarray, covariance: Covariance) -> "Scale":
+    def of(cls, constraints: np.ndarray, model_axes: np.ndarray, covariance: Covariance) -> Scale:
         """The null model sets `constraints @ parameters` to a constant. The rest is of the larger model, whose
         own covariance is `model_axes @ model_axes.T`. Constraints on flat directions alone count for nothing."""
         along = constraints @ model_axes

@@ -23,7 +23,7 @@ class Units:
     other_products: np.ndarray | None = None
 
     @classmethod
-    def of(cls, scores: np.ndarray, information: np.ndarray) -> "Units":
+    def of(cls, scores: np.ndarray, information: np.ndarray) -> Units:
         """From each unit's information (units, parameters, parameters), less its negative curvatures."""
         curvatures, vectors = np.linalg.eigh((information + information.mT) / 2)
         factors = np.sqrt(np.maximum(curvatures, 0))[..., None] * vectors.mT
@@ -38,14 +38,14 @@ class Units:
     def count(self) -> int:
         return round(self.weights.sum()) + self.others
 
-    def along(self, axes: np.ndarray) -> "Units":
+    def along(self, axes: np.ndarray) -> Units:
         """The same units over new parameters x, where the old ones are `axes @ x`."""
         products = None if self.other_products is None else axes.T @ self.other_products @ axes
         return dataclasses.replace(
             self, scores=self.scores @ axes, factors=self.factors @ axes, other_products=products
         )
 
-    def clustered(self, clusters: np.ndarray) -> "Units":
+    def clustered(self, clusters: np.ndarray) -> Units:
         """The clusters as units. `clusters` numbers each unit's from 0; all must be listed, and none repeat."""
         return Units(sum_by(clusters, self.scores), self.factors, clusters[self.owners])
 

@@ -3,12 +3,9 @@
 import math
 import re
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import pandas as pd
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+lazy from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True)
@@ -25,7 +22,7 @@ class Note:
 
 @dataclass(frozen=True)
 class Plot:
-    figure: "Figure"
+    figure: "Figure"  # noqa: UP037 (a dataclass evaluates an unquoted annotation, which would import Matplotlib)
     caption: str
 
 

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+lazy import matplotlib
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.figure import Figure
 
 _COLOURS = ["#000000", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"]
 _DASHES = ["-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 2))]
@@ -44,11 +44,8 @@ def series_style(index: int) -> dict[str, Any]:
 @contextmanager
 def panels(
     count: int = 1, columns: int = 2, height: float = 3.2, **sharing: Any
-) -> Iterator[tuple["Figure", list["Axes"]]]:
+) -> Iterator[tuple[Figure, list[Axes]]]:
     """A figure of `count` panels, each `height` inches tall. Draw inside the block, where the style holds."""
-    import matplotlib
-    from matplotlib.figure import Figure
-
     columns = min(columns, count)
     rows = math.ceil(count / columns)
     with matplotlib.rc_context(_STYLE):

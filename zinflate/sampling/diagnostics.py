@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
+lazy from numpyro.diagnostics import effective_sample_size, gelman_rubin
 
 from zinflate.sampling.settings import MAX_RHAT, MIN_ESS
 
@@ -30,8 +31,6 @@ def _normal_scores(values: np.ndarray) -> np.ndarray:
 
 def ess_and_rhat(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Both for each parameter of (chains, draws, parameters); NaN for one that never changes."""
-    from numpyro.diagnostics import effective_sample_size, gelman_rubin
-
     half = values.shape[1] // 2
     split = np.concatenate([values[:, :half], values[:, -half:]])
     size = split.shape[0] * half

@@ -10,6 +10,7 @@ from zinflate.runtime import float64
 from zinflate.sampling.chains import Watch, run_chains
 from zinflate.sampling.posterior import Posterior
 from zinflate.sampling.settings import Settings
+lazy from zinflate_kernels.sampling.hamiltonian import Hamiltonian
 
 # What a divergence multiplies the step size by.
 CAUTION = 0.6
@@ -48,8 +49,6 @@ def sample_hamiltonian(
         trajectory: Use HMC, not NUTS, with lengths drawn from 0.5 to 1.5 times this.
         adapt_mass: Also learn each coordinate's scale. It needs a warm-up of 300 or so.
     """
-    from zinflate_kernels.sampling.hamiltonian import Hamiltonian
-
     step = Hamiltonian(log_density, record, settings.warmup, trajectory, adapt_mass, target_acceptance)
     starts = np.random.default_rng(settings.seed).standard_normal((settings.chains, dimension))
     states = [step.start(position) for position in starts]

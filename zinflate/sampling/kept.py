@@ -21,7 +21,7 @@ class Kept:
     thin: int = 1
     blocks: tuple[Draws, ...] = ()
 
-    def extended(self, draws: Draws, length: int) -> "Kept":
+    def extended(self, draws: Draws, length: int) -> Kept:
         """After `length` more iterations, whose draws are (chains, length, ...)."""
         new = {name: values[:, -self.seen % self.thin :: self.thin].copy() for name, values in draws.items()}
         kept = Kept(self.most, self.seen + length, self.thin, (*self.blocks, new))

@@ -2,16 +2,13 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+lazy import xarray
 
 from zinflate.sampling.diagnostics import Draws, Labels, columns, ess_and_rhat
 from zinflate.storage import stored
-
-if TYPE_CHECKING:
-    import xarray
 
 
 def summarised(draws: np.ndarray) -> dict[str, np.ndarray]:
@@ -51,7 +48,7 @@ class Posterior:
         values = self.draws[name]
         return values.reshape(values.shape[0] * values.shape[1], *values.shape[2:])
 
-    def with_draws(self, **draws: np.ndarray) -> "Posterior":
+    def with_draws(self, **draws: np.ndarray) -> Posterior:
         """A copy with more quantities, each (chains, draws, ...)."""
         return dataclasses.replace(self, draws=self.draws | draws)
 
@@ -81,9 +78,8 @@ class Posterior:
             f"{self.warmup:,} of warm-up, {chains * kept:,} draws kept."
         )
 
-    def to_datatree(self, labels: Labels | None = None, log_likelihood: np.ndarray | None = None) -> "xarray.DataTree":
+    def to_datatree(self, labels: Labels | None = None, log_likelihood: np.ndarray | None = None) -> xarray.DataTree:
         """The draws for ArviZ. `labels` names vectors' elements; `log_likelihood` is like `flat`."""
-        import xarray
 
         def dataset(draws: Draws) -> xarray.Dataset:
             variables = {}

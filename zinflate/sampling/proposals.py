@@ -35,7 +35,7 @@ class StudentT:
     def _whitening(self) -> np.ndarray:
         return np.linalg.inv(np.linalg.cholesky(self.scale)).T
 
-    def refitted(self, points: np.ndarray, weights: np.ndarray, inertia: float) -> "StudentT":
+    def refitted(self, points: np.ndarray, weights: np.ndarray, inertia: float) -> StudentT:
         """Moved towards the weighted moments; the present ones count as `inertia` effective points."""
         size, dimension = 1 / np.sum(weights**2), len(self.centre)
         root = np.linalg.cholesky(self.scale)
@@ -60,7 +60,7 @@ class Mixture:
     least_share: float = 0.08
 
     @classmethod
-    def with_tails(cls, normal: StudentT, laws: Sequence[StudentT], log_shares: Sequence[float]) -> "Mixture":
+    def with_tails(cls, normal: StudentT, laws: Sequence[StudentT], log_shares: Sequence[float]) -> Mixture:
         """The tails' `laws` divide half of the proposals, the more to those with the larger shares of a variance."""
         shares = np.append(0.5, 0.3 * softmax(np.array(log_shares) / 2) + 0.2 / len(laws))
         # Each law sees few points, and was fitted to the density itself.
@@ -73,7 +73,7 @@ class Mixture:
     def log_density(self, points: np.ndarray) -> np.ndarray:
         return logsumexp(self._by_lobe(points), axis=0)
 
-    def refitted(self, points: np.ndarray, weights: np.ndarray) -> "Mixture":
+    def refitted(self, points: np.ndarray, weights: np.ndarray) -> Mixture:
         """One step of EM. No lobe is starved, so that its share can recover."""
         owned = softmax(self._by_lobe(points), axis=0) * weights + 1e-300
         pairs = zip(self.lobes, owned, strict=True)
@@ -81,13 +81,13 @@ class Mixture:
         shares = np.maximum((self.shares + owned.sum(axis=1)) / 2, self.least_share)
         return replace(self, lobes=lobes, shares=shares / shares.sum())
 
-    def with_envelope(self, points: np.ndarray, weights: np.ndarray) -> "Mixture":
+    def with_envelope(self, points: np.ndarray, weights: np.ndarray) -> Mixture:
         """With one more law, as wide as the whole posterior, for whatever lies between the others."""
         centre, main = weights @ points, self.lobes[0]
         scale = (points - centre).T * weights @ (points - centre)
         return self._with(StudentT(centre, 0.9 * scale + 0.1 * main.scale, main.degrees), 0.2)
 
-    def extended(self, points: np.ndarray, log_target: np.ndarray, log_mean_weight: float) -> "Mixture":
+    def extended(self, points: np.ndarray, log_target: np.ndarray, log_mean_weight: float) -> Mixture:
         """With a new lobe near the point that this mixture misses most, if it misses any."""
         excess = log_target - self.log_density(points) - log_mean_weight
         missed = points[excess.argmax()]
@@ -101,7 +101,7 @@ class Mixture:
         lobe = replace(nearest, centre=nearest.centre + root @ np.where(far, standard, standard / 3))
         return self._with(lobe, 0.25)
 
-    def _with(self, lobe: StudentT, share: float) -> "Mixture":
+    def _with(self, lobe: StudentT, share: float) -> Mixture:
         return replace(self, lobes=(*self.lobes, lobe), shares=np.append((1 - share) * self.shares, share))
 
     def _by_lobe(self, points: np.ndarray) -> np.ndarray:

@@ -42,6 +42,6 @@ class Settings:
         for name in ["min_draws", "max_draws", *["draws"] * (self.draws is not None)]:
             check_whole(name, getattr(self, name), 8, MAX_ITERATIONS)
 
-    def beside(self, suffix: object) -> "Settings":
+    def beside(self, suffix: object) -> Settings:
         """For a later sampler of the same fit, which keeps a checkpoint of its own."""
         return replace(self, checkpoint=self.checkpoint and f"{os.fspath(self.checkpoint)}.{suffix}")

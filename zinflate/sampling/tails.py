@@ -115,12 +115,12 @@ def _adding(stretches: Iterator[_Stretch], variance: float) -> list[_Stretch]:
     return [stretch for stretch in stretches if stretch.log_variance > np.log(variance)]
 
 
-def _cover(profiles: "_Profiles", fine: list[_Stretch], others: list[_Stretch]) -> list[Tail]:
+def _cover(profiles: _Profiles, fine: list[_Stretch], others: list[_Stretch]) -> list[Tail]:
     """Laws for the stretches, from the weightiest down. The `fine` ones of a profile do not overlap."""
 
     def log_share(stretch: _Stretch) -> float:
         rest = [own.log_variance for own in fine if own is not stretch and (own.direction == stretch.direction).all()]
-        return stretch.log_variance - np.logaddexp.reduce([0, stretch.log_variance, *rest])
+        return stretch.log_variance - float(np.logaddexp.reduce([0, stretch.log_variance, *rest]))
 
     tails, curvatures = list[Tail](), list[np.ndarray]()
     for stretch in sorted([*fine, *others], key=log_share, reverse=True):

@@ -36,6 +36,10 @@ _MOST_STEPS = 10
 _SWEEPS, _TINY = 200, 1e-12
 
 
+class OtherDependence(InputError):
+    """A stated SD or persistence asks for a dependence that the pilot's own outcomes cannot have."""
+
+
 def keeps_dependence(truth: Truth, people: People, asked: str) -> bool:
     """Under `auto`, wherever that can be done and the model's own outcomes would depend less than the pilot's."""
     obstacle = people.doubt
@@ -157,7 +161,8 @@ def adjusted(truth: AdjustableTruth, people: People, treatment: str | None) -> t
         if not abs(value - values[label]) > _CLOSE_ENOUGH * se:
             continue
         if label in stated:
-            raise InputError(
+            of_dependence = label[0] in ("sd", "corr") or label[1].startswith(("persistence", "sd_"))
+            raise (OtherDependence if of_dependence else InputError)(
                 f"The pilot's own outcomes cannot be adjusted to a {label[0]}: {label[1]} of {values[label]:.3g}; they "
                 f'came as near as {value:.3g}. State a value nearer to the pilot\'s, or give dependence="model".'
             )

@@ -176,7 +176,7 @@ def _draw(name: str, law: str, count: int, rng: np.random.Generator) -> np.ndarr
         if len(numbers) != arguments or not np.isfinite(numbers).all():
             raise ValueError
         return getattr(rng, method)(*[1] * (arguments == 1), *numbers, size=count)
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         raise InputError(
             f"Cannot read the law '{law}' of '{name}'. Write normal(mean, sd), uniform(low, high) or bernoulli(p)."
         ) from None

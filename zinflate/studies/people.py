@@ -56,7 +56,7 @@ class People:
     def _codes(self) -> dict[str, np.ndarray]:
         return {name: columns.labels(self.rows, name).codes.astype(np.intp) for name in self.own + self.site_columns}
 
-    def first_rows(self, most: int | None) -> "People":
+    def first_rows(self, most: int | None) -> People:
         if most is None or most == self.sizes.max():
             return self
         if most > self.sizes.max():
@@ -64,7 +64,7 @@ class People:
         rows = self.rows[places_within(self.sizes) < most].reset_index(drop=True)
         return dataclasses.replace(self, rows=rows, sizes=np.minimum(self.sizes, most))
 
-    def only(self, chosen: np.ndarray) -> "People":
+    def only(self, chosen: np.ndarray) -> People:
         site = None if self.site is None else pd.factorize(self.site[chosen])[0]
         return dataclasses.replace(self, rows=self.copies(chosen), sizes=self.sizes[chosen], site=site)
 

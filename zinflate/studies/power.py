@@ -5,11 +5,12 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr, ndtri
+lazy from matplotlib.figure import Figure
 
 from zinflate.errors import InputError, check_arguments, suggestion
 from zinflate.levels import Z_95
@@ -24,9 +25,6 @@ from zinflate.studies.running import Runner
 from zinflate.studies.scenarios import Scenario, scenarios
 from zinflate.studies.store import written_by
 from zinflate.studies.truths import Truths
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 MOST_PEOPLE = 200_000
 _GUESS_PEOPLE, _GUESS_REPLICATES, _FEWEST_PEOPLE = 200, 20, 12
@@ -50,7 +48,7 @@ class Power(Result):
     study: Study
     converged: bool
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """The power curve."""
         table, sizes = self.table, np.linspace(self.table.people.min(), self.table.people.max(), 200)
         with panels() as (figure, (panel,)):

@@ -1,10 +1,11 @@
 """The result of `zinflate.study`."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from zinflate import __version__
 from zinflate.errors import check_choice
@@ -13,9 +14,6 @@ from zinflate.output.document import ABSENT, Block, Heading, Note, Plot, number
 from zinflate.output.figures import GREY, panels, point_style
 from zinflate.result import Result
 from zinflate.storage import stored
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 # Each measure that can be plotted, with its name and the value of a perfect method.
 MEASURES = {
@@ -57,7 +55,7 @@ class Study(Result):
     dependence: str = "model"
     sources: tuple[str, ...] = ()
 
-    def plot(self, kind: str = "coverage") -> "Figure":
+    def plot(self, kind: str = "coverage") -> Figure:
         """`bias`, `rmse`, `coverage` or `power` by term, with 95% Monte Carlo intervals; a panel a scenario."""
         check_choice("kind", kind, MEASURES)
         label, ideal = MEASURES[kind]
@@ -147,4 +145,6 @@ def _with_errors(table: pd.DataFrame, keys: list[str], measures: list[str]) -> p
     def written(value: float, error: float) -> str:
         return ABSENT if np.isnan(value) else f"{number(value)} ({number(error)})" if value else "0"
 
-    return table[keys].assign(**{name: list(map(written, table[name], table[f"{name}_mcse"])) for name in measures})
+    return table[keys].assign(
+        **{name: list(map(written, table[name], table[f"{name}_mcse"], strict=True)) for name in measures}
+    )

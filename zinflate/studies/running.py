@@ -63,7 +63,7 @@ class Runner:
             device=f"workers of a {type(self.executor).__name__}" if self.executor else devices.name(),
             converged=bool((models.failed < 1).all()),
             version=version,
-            dependence="pilot" if any(source.dependence == "pilot" for source in sources) else "model",
+            dependence="pilot" if any(source.keeps_outcomes for source in sources) else "model",
             sources=tuple(source.description() for source in sources),
         )
 

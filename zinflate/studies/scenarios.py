@@ -50,7 +50,7 @@ class Scenario:
 
     def _rows(self, rng: np.random.Generator) -> pd.DataFrame:
         design, pilot = self.design, self.source.people
-        if pilot and self.source.dependence == "pilot" and not design.people:
+        if pilot and self.source.keeps_outcomes and not design.people:
             # People who keep their own outcomes must be drawn afresh, or every replicate would be the pilot.
             design = dataclasses.replace(design, people=len(pilot))
         return design.rows(self.source.ready[1], rng)
@@ -59,7 +59,7 @@ class Scenario:
         """The data of some replicates. Scenarios share their random numbers, which sharpens their contrasts."""
         streams = [np.random.default_rng([self.seed, number]) for number in numbers]
         frames = list(map(self._rows, streams))
-        return frames if self.source.dependence == "pilot" else self.truth.simulate_all(frames, streams)
+        return frames if self.source.keeps_outcomes else self.truth.simulate_all(frames, streams)
 
 
 @float64

@@ -28,7 +28,7 @@ def _mark(folder: str | os.PathLike[str]) -> tuple[str, str] | None:
     """The digest of the settings that a folder was made for, and the version that made it."""
     try:
         digest, _, version = (Path(folder).expanduser() / _MARK).read_text("ascii", "replace").strip().partition("\n")
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return None
     except OSError as error:
         raise InputError(f"Cannot read the checkpoint '{folder}': {error.strerror}.") from None

@@ -16,7 +16,7 @@ from zinflate import storage
 from zinflate.engines.truth import AdjustableTruth, Truth
 from zinflate.errors import InputError, check_choice
 from zinflate.result import Fit, Result
-from zinflate.studies.dependence import DEPENDENCES, adjusted, keeps_dependence
+from zinflate.studies.dependence import DEPENDENCES, OtherDependence, adjusted, keeps_dependence
 from zinflate.studies.designs import Design
 from zinflate.studies.people import People, people_of
 
@@ -25,7 +25,8 @@ ENGINES = ("regression", "hmm", "bagel")
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """What trials of any size are drawn from. `dependence` is `pilot` if its people keep their own outcomes."""
+    """What trials of any size are drawn from. `dependence` is `pilot` if its people are to keep their own outcomes,
+    and `auto` if they are to unless the truth states another dependence."""
 
     truth: Truth
     people: People | None = None
@@ -38,7 +39,16 @@ class Source:
         if self.dependence == "model":
             return self.truth, self.people
         assert isinstance(self.truth, AdjustableTruth) and self.people is not None
-        return adjusted(self.truth, self.people, self.treatment)
+        try:
+            return adjusted(self.truth, self.people, self.treatment)
+        except OtherDependence:
+            if self.dependence == "pilot" or not self.people.modelled:
+                raise
+            return self.truth, self.people
+
+    @property
+    def keeps_outcomes(self) -> bool:
+        return self.ready[1] is not self.people
 
     def description(self) -> str:
         """For a summary: who a pilot's people are, and where their outcomes come from."""
@@ -46,7 +56,7 @@ class Source:
             return ""
         units = f"values of '{self.people.name}'" if self.people.name else "rows"
         who = f"The pilot's {'units' if self.people.doubt else 'people'} are its {len(self.people):,} {units}."
-        if self.dependence == "model":
+        if not self.keeps_outcomes:
             return f"{who} Their outcomes are simulated from the model."
         drawn = "They" if self.people.site is None else "Its sites, and people within those,"
         return f"{who} {drawn} are drawn with their own outcomes, adjusted to the truth, so their dependence is kept."
@@ -97,7 +107,7 @@ class Truths:
             raise InputError(f"The treatment '{design.treatment}' is not in the pilot's model.")
         truth.randomised = frozenset(filter(None, [design.treatment]))
         kept = keeps_dependence(truth, people, self.dependence)
-        return Source(truth, people, design.treatment, "pilot" if kept else "model")
+        return Source(truth, people, design.treatment, self.dependence if kept else "model")
 
 
 def _arguments(given: Any) -> tuple[str, Result | None, dict[str, Any]]:

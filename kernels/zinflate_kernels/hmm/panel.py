@@ -58,7 +58,7 @@ class Panel(NamedTuple):
     def candidates(self) -> int:
         return max(len(part.varying) for part in (self.mean, self.zero, self.transition))
 
-    def at(self, candidate: Array) -> "Panel":
+    def at(self, candidate: Array) -> Panel:
         """The panel under one candidate change point."""
         mean, zero, transition = (
             part._replace(varying=part.varying[candidate][None]) if len(part.varying) > 1 else part
@@ -66,5 +66,5 @@ class Panel(NamedTuple):
         )
         return self._replace(mean=mean, zero=zero, transition=transition)
 
-    def take(self, subjects: Array) -> "Panel":
+    def take(self, subjects: Array) -> Panel:
         return jax.tree.map(lambda array: jnp.take(array, subjects, -1, mode="clip"), self)

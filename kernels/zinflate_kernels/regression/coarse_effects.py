@@ -17,7 +17,7 @@ class Root(NamedTuple):
     bands: Array
 
     @classmethod
-    def of(cls, numbers: Array, entries: Array) -> "Root":
+    def of(cls, numbers: Array, entries: Array) -> Root:
         """`numbers` (bands, blocks, size) index the `entries`, with -1 for a zero."""
         return cls(jnp.append(entries, 0.0)[numbers.reshape(len(numbers), -1)])
 

@@ -27,7 +27,7 @@ class Mode(NamedTuple):
     slopes: Array
 
     @classmethod
-    def at(cls, top: Maximum) -> "Mode":
+    def at(cls, top: Maximum) -> Mode:
         corner, edge, blocks = top.expansion.hessian
         factors = block_matrices.cholesky(-blocks)
         return cls(top, factors, jnp.vstack([jnp.eye(len(corner)), block_matrices.solve(factors, edge)]))
@@ -44,7 +44,7 @@ class Sums(NamedTuple):
     heights: Array
 
     @classmethod
-    def empty(cls, size: int, count: int) -> "Sums":
+    def empty(cls, size: int, count: int) -> Sums:
         reading = jnp.zeros((size + count, size + 1))
         return cls(reading[:, 0], jnp.zeros((size, size)), reading, reading, jnp.zeros(size + 1))
 
@@ -103,7 +103,7 @@ class Tilt(NamedTuple):
     slope: Array
     left_out: Array
 
-    def moved(self, position: Array, slope: Array, bend: Array) -> "Tilt":
+    def moved(self, position: Array, slope: Array, bend: Array) -> Tilt:
         """After a step, by the symmetric update of rank one. A long step says little about where it ends."""
         step = position - self.position
         surprise = slope - self.slope - (bend + self.left_out) @ step

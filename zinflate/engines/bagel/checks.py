@@ -1,7 +1,6 @@
 """Posterior predictive checks: the data beside replicates drawn for the same people and visits."""
 
 from itertools import combinations
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -10,9 +9,7 @@ from zinflate.engines.bagel import partition
 from zinflate.engines.bagel.outcomes import thresholds
 from zinflate.errors import check_whole
 from zinflate.sampling.posterior import summarised
-
-if TYPE_CHECKING:
-    from zinflate.engines.bagel.result import BagelFit
+lazy from zinflate.engines.bagel.result import BagelFit
 
 # As many replicates as take about this many scores, within the bounds.
 BUDGET, REPLICATES = 2e7, (40, 400)
@@ -28,7 +25,7 @@ def _correlations(one: np.ndarray, other: np.ndarray) -> np.ndarray:
         return (count * (x @ y) - sum_x * sum_y) / np.sqrt(spreads)
 
 
-def check(fit: "BagelFit", seed: int) -> pd.DataFrame:
+def check(fit: BagelFit, seed: int) -> pd.DataFrame:
     check_whole("seed", seed, 0)
     layout, visits, random = fit.layout, fit.visits, np.random.default_rng(seed)
     outcomes, design, missing = layout.outcomes, layout.design(visits), np.isnan(visits.scores.T)

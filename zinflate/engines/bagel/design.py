@@ -40,7 +40,7 @@ class Terms:
     unit: np.ndarray
 
     @classmethod
-    def learn(cls, fixed: str, rows: Rows, argument: str) -> "Terms":
+    def learn(cls, fixed: str, rows: Rows, argument: str) -> Terms:
         design, matrix = Design.learn(fixed, rows, Rows(rows.frame))
         if design.names[:1] != (INTERCEPT,):
             raise InputError(f"{argument} must keep the intercept.")
@@ -93,7 +93,7 @@ class Visits:
     def elapsed(self) -> np.ndarray:
         return self.time - self.origins[self.person]
 
-    def take(self, chosen: Any) -> "Visits":
+    def take(self, chosen: Any) -> Visits:
         names = "rows", "person", "time", "covariates", "modifiers", "drugs", "scores"
         return replace(self, **{name: getattr(self, name)[chosen] for name in names})
 
@@ -126,7 +126,7 @@ class Layout:
         time_effect: str,
         continuous: bool,
         categories: Any,
-    ) -> "Layout":
+    ) -> Layout:
         fixed = fixed_terms(with_columns(covariates, frame, [subject, time, *items, *drugs]), "covariates")
         modifying = fixed_terms(modifiers, "modifiers", fixed)
         readers = columns_of(fixed) | columns_of(modifying)

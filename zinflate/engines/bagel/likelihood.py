@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 from scipy.special import softmax
@@ -21,10 +20,8 @@ VISITS_AT_ONCE, DRAWS_AT_ONCE = 128, 50
 WAIC_BUDGET, WAIC_DRAWS = 2e8, (100, 400)
 GOLDEN = (math.sqrt(5) - 1) / 2
 
-T = TypeVar("T")
 
-
-def in_parts(function: Callable[[Visits], T], visits: Visits) -> list[T]:
+def in_parts[T](function: Callable[[Visits], T], visits: Visits) -> list[T]:
     """`function` of a few visits at a time, so that no array has a cell for every draw and visit."""
     starts = range(0, len(visits), VISITS_AT_ONCE)
     return side_by_side(lambda start: function(visits.take(slice(start, start + VISITS_AT_ONCE))), starts)

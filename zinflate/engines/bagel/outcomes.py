@@ -32,7 +32,7 @@ class Outcomes:
         used: np.ndarray,
         continuous: bool,
         categories: Sequence[Any] | None,
-    ) -> "Outcomes":
+    ) -> Outcomes:
         if continuous and categories is not None:
             raise InputError('categories are for ordinal items, not for outcome="continuous".')
         found = None if continuous else _categories(frame, items, categories)

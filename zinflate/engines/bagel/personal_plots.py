@@ -1,27 +1,24 @@
 """Plots of one subject."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.figure import Figure
 
 from zinflate.data.files import Source
 from zinflate.engines.bagel.partition import evenly
 from zinflate.engines.bagel.prediction import visits_of
 from zinflate.output.figures import GREY, panels, series_style
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
-    from zinflate.engines.bagel.result import BagelFit
+lazy from zinflate.engines.bagel.result import BagelFit
 
 MAX_CURVES, MAX_VISITS, MAX_REGIMENS, MAX_TICKS = 12, 6, 30, 25
 WORSENS, IMPROVES = "#D55E00", "#0072B2"
 
 
-def heat_map(panel: "Axes", values: np.ndarray, rows: Sequence[Any], columns: Sequence[Any], **scale: Any) -> Any:
+def heat_map(panel: Axes, values: np.ndarray, rows: Sequence[Any], columns: Sequence[Any], **scale: Any) -> Any:
     ticks = evenly(len(columns), MAX_TICKS)
     panel.set_yticks(range(len(rows)), rows, fontsize=8)
     panel.set_xticks(
@@ -37,13 +34,13 @@ def heat_map(panel: "Axes", values: np.ndarray, rows: Sequence[Any], columns: Se
     return panel.imshow(values, scale.pop("cmap", "Greys"), aspect="auto", interpolation="none", **scale)
 
 
-def band(panel: "Axes", times: Any, curve: Any) -> None:
+def band(panel: Axes, times: Any, curve: Any) -> None:
     panel.axhline(0, color=GREY, linewidth=0.8)
     panel.fill_between(times, curve["lower"], curve["upper"], color=GREY, linewidth=0)
     panel.plot(times, curve["estimate"], color="black", label="This fit")
 
 
-def history(fit: "BagelFit", subject: Any, data: Source | None = None) -> "Figure":
+def history(fit: BagelFit, subject: Any, data: Source | None = None) -> Figure:
     layout, outcomes = fit.layout, fit.layout.outcomes
     visits = visits_of(layout.visits(fit.table(data)), subject)
     times, counts = [f"{time:.4g}" for time in visits.time], [len(layout.drugs), len(layout.items)]
@@ -64,9 +61,7 @@ def history(fit: "BagelFit", subject: Any, data: Source | None = None) -> "Figur
     return figure
 
 
-def effects(
-    fit: "BagelFit", subject: Any, data: Source | None = None, others: Mapping[str, Any] | None = None
-) -> "Figure":
+def effects(fit: BagelFit, subject: Any, data: Source | None = None, others: Mapping[str, Any] | None = None) -> Figure:
     """`others` adds lines by name: other fits, or tables like `drug_effects`, such as the truth."""
     table = fit.drug_effects(subject, data)
     added = {
@@ -90,7 +85,7 @@ def effects(
     return figure
 
 
-def network(fit: "BagelFit", subject: Any, data: Source | None = None) -> "Figure":
+def network(fit: BagelFit, subject: Any, data: Source | None = None) -> Figure:
     layout, table = fit.layout, fit.drug_effects(subject, data)
     times = table.time.unique()
     times = times[np.unique(np.linspace(0, len(times) - 1, MAX_VISITS).round().astype(int))]
@@ -133,7 +128,7 @@ def network(fit: "BagelFit", subject: Any, data: Source | None = None) -> "Figur
     return figure
 
 
-def regimens(fit: "BagelFit", subject: Any, **options: Any) -> "Figure":
+def regimens(fit: BagelFit, subject: Any, **options: Any) -> Figure:
     ranking = fit.recommend(subject, **options).head(MAX_REGIMENS)
     names = ranking.regimen + np.where(ranking.rarely_taken == "", "", " *")
     continuous = fit.layout.outcomes.continuous

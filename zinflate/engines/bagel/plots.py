@@ -1,9 +1,10 @@
 """Plots of a whole fit, and the table of all plots."""
 
 import inspect
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from matplotlib.figure import Figure
 
 from zinflate.engines.bagel import partition, personal_plots, tables
 from zinflate.engines.bagel.personal_plots import MAX_CURVES, heat_map
@@ -11,17 +12,13 @@ from zinflate.errors import InputError, check_choice
 from zinflate.output.figures import GREY, panels, series_style
 from zinflate.sampling import plot_autocorrelation, plot_trace
 from zinflate.sampling.posterior import summarised
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from zinflate.engines.bagel.result import BagelFit
+lazy from zinflate.engines.bagel.result import BagelFit
 
 MAX_CLUSTERS = 6
 MAX_SUBJECTS = 400
 
 
-def edges(fit: "BagelFit") -> "Figure":
+def edges(fit: BagelFit) -> Figure:
     layout, count = fit.layout, min(len(fit.sizes), 2 * MAX_CLUSTERS)
     effects = fit.edges.estimate.to_numpy().reshape(fit.edge_probabilities.shape)
     columns = 3 if len(layout.items) <= 8 else 2
@@ -37,7 +34,7 @@ def edges(fit: "BagelFit") -> "Figure":
     return figure
 
 
-def covariates(fit: "BagelFit") -> "Figure":
+def covariates(fit: BagelFit) -> Figure:
     table, items, count = fit.covariate_effects, fit.layout.items, min(len(fit.sizes), MAX_CLUSTERS)
     # A cluster of a few people has little but the prior, whose width would hide the rest.
     count = max(1, min(count, int(np.sum(fit.sizes >= 5))))
@@ -56,7 +53,7 @@ def covariates(fit: "BagelFit") -> "Figure":
     return figure
 
 
-def coclustering(fit: "BagelFit") -> "Figure":
+def coclustering(fit: BagelFit) -> Figure:
     clusters = fit.clusters.sort_values(kind="stable")
     clusters = clusters.iloc[partition.evenly(len(clusters), MAX_SUBJECTS)]
     with panels(height=5.5) as (figure, (panel,)):
@@ -69,7 +66,7 @@ def coclustering(fit: "BagelFit") -> "Figure":
     return figure
 
 
-def curves(fit: "BagelFit") -> "Figure":
+def curves(fit: BagelFit) -> Figure:
     layout, table, blocks = fit.layout, fit.edges, tables.blocks(fit)
     strength = table.probability.round(1) + 1e-3 * np.tanh(
         table.estimate.abs() / (table.upper - table.lower + 1e-9) / 100
@@ -90,7 +87,7 @@ def curves(fit: "BagelFit") -> "Figure":
     return figure
 
 
-def check(fit: "BagelFit", seed: int = 0) -> "Figure":
+def check(fit: BagelFit, seed: int = 0) -> Figure:
     table = fit.check(seed)
     groups = list(
         table.groupby(table.statistic.str.replace(r"^share of .*", "shares of the categories", regex=True), sort=False)
@@ -104,11 +101,11 @@ def check(fit: "BagelFit", seed: int = 0) -> "Figure":
     return figure
 
 
-def trace(fit: "BagelFit") -> "Figure":
+def trace(fit: BagelFit) -> Figure:
     return plot_trace(fit.posterior, {"clusters": None, **fit.parameter_names})
 
 
-def autocorrelation(fit: "BagelFit") -> "Figure":
+def autocorrelation(fit: BagelFit) -> Figure:
     return plot_autocorrelation(fit.posterior, fit.parameter_names)
 
 
@@ -119,7 +116,7 @@ PLOTS: dict[str, Any] = {
 }
 
 
-def plot(fit: "BagelFit", kind: str, options: dict[str, Any]) -> "Figure":
+def plot(fit: BagelFit, kind: str, options: dict[str, Any]) -> Figure:
     check_choice("kind", kind, PLOTS)
     try:
         inspect.signature(PLOTS[kind]).bind(fit, **options)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,9 +16,7 @@ from zinflate.engines.bagel.simulation import TRUE_CLUSTER
 from zinflate.engines.bagel.snapshots import Snapshots
 from zinflate.errors import InputError, check_choice, check_whole, suggestion
 from zinflate.sampling.posterior import summarised
-
-if TYPE_CHECKING:
-    from zinflate.engines.bagel.result import BagelFit
+lazy from zinflate.engines.bagel.result import BagelFit
 
 KINDS = ("p_symptom", "mean")
 PEOPLE_AT_ONCE = 512
@@ -33,7 +31,7 @@ class Placed:
     new: np.ndarray  # the subjects whom the fit has not seen
 
 
-def place(fit: "BagelFit", visits: Visits) -> Placed:
+def place(fit: BagelFit, visits: Visits) -> Placed:
     """Known subjects keep their clusters and their first visit's time; others are placed by their scores."""
     slots = np.empty((len(fit.snapshots), len(visits.subjects)), np.int8)
     known, origins = np.full(len(visits.subjects), -1), visits.origins.copy()
@@ -56,7 +54,7 @@ def visits_of(visits: Visits, subject: Any) -> Visits:
     return visits.take(visits.person == person)
 
 
-def expected(fit: "BagelFit", means: np.ndarray, kind: str) -> np.ndarray:
+def expected(fit: BagelFit, means: np.ndarray, kind: str) -> np.ndarray:
     """The chance of any symptom, or the mean score, from latent means (draws, items, visits)."""
     outcomes = fit.layout.outcomes
     if outcomes.continuous:
@@ -67,7 +65,7 @@ def expected(fit: "BagelFit", means: np.ndarray, kind: str) -> np.ndarray:
     return outcomes.values[0] + sum(rise * ndtr((means - cut[:, None, None]) / math.sqrt(2)) for rise, cut in steps)
 
 
-def predict(fit: "BagelFit", table: pd.DataFrame, kind: str | None) -> pd.DataFrame:
+def predict(fit: BagelFit, table: pd.DataFrame, kind: str | None) -> pd.DataFrame:
     layout, kinds = fit.layout, KINDS[fit.layout.outcomes.continuous :]
     check_choice("kind", kind := kind or kinds[0], kinds)
     placed = place(fit, layout.visits(table))
@@ -85,7 +83,7 @@ def predict(fit: "BagelFit", table: pd.DataFrame, kind: str | None) -> pd.DataFr
     return pd.concat([rows.reset_index(drop=True), values], axis=1)
 
 
-def drug_effects(fit: "BagelFit", visits: Visits, subject: Any) -> pd.DataFrame:
+def drug_effects(fit: BagelFit, visits: Visits, subject: Any) -> pd.DataFrame:
     layout, placed = fit.layout, place(fit, visits_of(visits, subject))
     own, snapshots = placed.visits, fit.snapshots
     coefficients = partition.by_cluster(snapshots.coefficients, placed.slots[:, own.person[:1]])[:, 0]
@@ -115,7 +113,7 @@ def scored(
     return table.take(visits.rows).assign(**scores | {TRUE_CLUSTER: clusters}).take(visits.rows.argsort())
 
 
-def simulate(fit: "BagelFit", table: pd.DataFrame, seed: int) -> pd.DataFrame:
+def simulate(fit: BagelFit, table: pd.DataFrame, seed: int) -> pd.DataFrame:
     check_whole("seed", seed, 0)
     layout, random = fit.layout, np.random.default_rng(seed)
     placed = place(fit, layout.visits(table.assign(**dict.fromkeys(layout.items, np.nan))))

@@ -27,7 +27,7 @@ class Priors:
     noise_variance: tuple[float, float] = (1.0, 0.01)
 
     @classmethod
-    def changed(cls, changes: Mapping[str, Any] | None) -> "Priors":
+    def changed(cls, changes: Mapping[str, Any] | None) -> Priors:
         defaults, chosen = dataclasses.asdict(cls()), {}
         if not isinstance(changes, Mapping | None):
             raise InputError(f"priors must be a dictionary such as {{'concentration': 0.5}}, not {changes!r}.")
@@ -35,7 +35,7 @@ class Priors:
             check_choice("A prior's name", name, defaults)
             try:
                 numbers = np.array(value, float).reshape(np.shape(defaults[name]))
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 numbers = np.array(math.nan)
             if not np.all((numbers > 0) & np.isfinite(numbers)):
                 raise InputError(f"The prior {name} must be positive, like {defaults[name]}, not {value!r}.")

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,9 +13,7 @@ from zinflate.data import columns
 from zinflate.engines.bagel import partition, prediction
 from zinflate.errors import InputError, check_choice, check_whole
 from zinflate.sampling.posterior import summarised
-
-if TYPE_CHECKING:
-    from zinflate.engines.bagel.result import BagelFit
+lazy from zinflate.engines.bagel.result import BagelFit
 
 MAX_REGIMENS = 5_000
 REGIMENS_AT_ONCE = 256
@@ -24,7 +22,7 @@ RARE_VISITS = 20
 NO_DRUG = "none"
 
 Regimen = str | Iterable[str]
-Regimens: TypeAlias = Sequence[Regimen] | Mapping[str, Regimen] | pd.DataFrame
+type Regimens = Sequence[Regimen] | Mapping[str, Regimen] | pd.DataFrame
 Choices = Sequence[tuple[int, Sequence[str]]]
 Weights = Mapping[str, float] | Sequence[str]
 
@@ -88,7 +86,7 @@ def item_weights(items: list[str], weights: Weights | None) -> np.ndarray:
 
 
 def recommend(
-    fit: "BagelFit",
+    fit: BagelFit,
     table: pd.DataFrame,
     subject: Any,
     named: dict[str, list[str]],

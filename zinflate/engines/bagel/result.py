@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy import xarray
+lazy from matplotlib.figure import Figure
 
 from zinflate.data.columns import positions
 from zinflate.data.files import Source, read
@@ -19,10 +21,7 @@ from zinflate.output.document import Block
 from zinflate.result import Fit, verb
 from zinflate.sampling import Posterior
 from zinflate.storage import ROWS, stored
-
-if TYPE_CHECKING:
-    import xarray
-    from matplotlib.figure import Figure
+lazy from zinflate.engines.bagel.api import bagel
 
 MAX_COCLUSTERED = 5_000
 
@@ -158,7 +157,7 @@ class BagelFit(Fit):
         return tables.drug_use(self)
 
     @property
-    def draws(self) -> "xarray.DataTree":
+    def draws(self) -> xarray.DataTree:
         """The shared parameters, the number of clusters and the covariates' effects, for ArviZ."""
         return self.posterior.to_datatree(self.parameter_names)
 
@@ -221,16 +220,14 @@ class BagelFit(Fit):
         """The complete rows of `data` with new scores, and each subject's `true_cluster`, under one draw."""
         return prediction.simulate(self, self.table(data), seed)
 
-    def refit(self, data: Source | None = None, **changes: Any) -> "BagelFit":
+    def refit(self, data: Source | None = None, **changes: Any) -> BagelFit:
         """The same model on other `data`, or with other arguments of `zinflate.bagel`."""
-        from zinflate.engines.bagel.api import bagel
-
         check_arguments(changes, bagel)
         dropped: dict[str, Any] = {"categories": None} if changes.get("outcome") == "continuous" else {}
         return bagel(self.rows if data is None else data, **self.arguments | dropped | changes)
 
     @verb
-    def plot(self, kind: str = "edges", **options: Any) -> "Figure":
+    def plot(self, kind: str = "edges", **options: Any) -> Figure:
         """`edges`, `covariates`, `coclustering`, `curves`, `check`, `trace` or `autocorrelation`; or, for a
         `subject=`, `history`, `effects`, `network` or `regimens` (with the arguments of `recommend`)."""
         return plots.plot(self, kind, options)

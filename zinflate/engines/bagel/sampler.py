@@ -23,7 +23,8 @@ from zinflate_kernels.sampling.blocks import run_block
 
 SAMPLER = "Gibbs sampling with split-merge, edge and Hamiltonian moves"
 FIRST_SLOTS, MORE_SLOTS, MAX_SLOTS = 8, 8, 64
-WARMUP, MIN_DRAWS, MAX_DRAWS, PATIENCE = 100, 250, 4_000, 500
+WARMUP = 100
+MIN_DRAWS, MAX_DRAWS, PATIENCE = 250, 4_000, 500
 # Iterations between split-merge moves. With more than `WIDE` columns one move costs several iterations.
 WIDE, PERIODS, WIDE_PERIODS = 200, (1, 4, 25), (2, 10, 100)
 # Past this many scores an iteration takes long enough for short blocks.

@@ -25,7 +25,7 @@ class Snapshots:
     labels: np.ndarray | None = field(metadata=ROWS)  # (draws, people)
 
     @classmethod
-    def of(cls, posterior: Posterior, people: int, matched: np.ndarray, concentration: float) -> "Snapshots":
+    def of(cls, posterior: Posterior, people: int, matched: np.ndarray, concentration: float) -> Snapshots:
         coefficients, iterations = posterior.flat("coefficients"), posterior.draws["iteration"]
         places = np.searchsorted(iterations[0], posterior.draws["coefficients_iteration"])
         kept = partition.evenly(len(coefficients), max(LEAST_KEPT, 2 * KEPT_BYTES // coefficients[0].nbytes))
@@ -53,11 +53,11 @@ class Snapshots:
     def __len__(self) -> int:
         return len(self.weights)
 
-    def take(self, chosen: np.ndarray) -> "Snapshots":
+    def take(self, chosen: np.ndarray) -> Snapshots:
         values = {part.name: getattr(self, part.name) for part in fields(self)}
         return replace(self, **{name: value[chosen] for name, value in values.items() if value is not None})
 
-    def estimate(self, layout: Layout, edges: np.ndarray, sizes: np.ndarray) -> "Snapshots":
+    def estimate(self, layout: Layout, edges: np.ndarray, sizes: np.ndarray) -> Snapshots:
         """One snapshot of posterior means, with these `edges` (clusters, drugs, items) alone."""
         draws = partition.by_cluster(self.coefficients, self.matched)
         coefficients = draws.sum(axis=0) / np.maximum((draws != 0).sum(axis=0), 1)

@@ -1,13 +1,11 @@
 """What a fit says of itself: its summary, its report and its dictionary."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
 from zinflate.output.document import Block, Heading, Note, Plot, interval
-
-if TYPE_CHECKING:
-    from zinflate.engines.bagel.result import BagelFit
+lazy from zinflate.engines.bagel.result import BagelFit
 
 ASSOCIATIONS = (
     "Effects and rankings are associations: whatever led to a drug being prescribed, beyond the "
@@ -20,7 +18,7 @@ LEAST_DESCRIBED = 5
 
 def shown(table: pd.DataFrame) -> pd.DataFrame:
     """With `lower` and `upper` as one column."""
-    table = table.assign(lower=list(map(interval, table.lower, table.upper)))
+    table = table.assign(lower=list(map(interval, table.lower, table.upper, strict=True)))
     return table.drop(columns="upper").rename(columns={"lower": "95% interval"})
 
 
@@ -28,7 +26,7 @@ def _parameters(table: pd.DataFrame) -> pd.DataFrame:
     return shown(table).assign(ess=table.ess.round().astype("Int64"))
 
 
-def _model(fit: "BagelFit") -> str:
+def _model(fit: BagelFit) -> str:
     layout, most = fit.layout, fit.arguments["max_clusters"]
     kind = "continuous" if layout.outcomes.continuous else "ordinal"
     limits = [f" At most {most} cluster(s)."] * bool(most) + [" Every edge is on."] * (not fit.sparse)
@@ -43,7 +41,7 @@ def _model(fit: "BagelFit") -> str:
     )
 
 
-def summary_blocks(fit: "BagelFit") -> list[Block]:
+def summary_blocks(fit: BagelFit) -> list[Block]:
     edges, parameters, count = fit.edges, fit.parameters, len(fit.sizes)
     selected = edges[edges.selected].drop(columns="selected")
     blocks: list[Block] = (
@@ -96,7 +94,7 @@ def _by_cluster(table: pd.DataFrame, rows: str, cells: pd.Series, sizes: Any) ->
     return wide.reset_index()
 
 
-def report_blocks(fit: "BagelFit") -> list[Block]:
+def report_blocks(fit: BagelFit) -> list[Block]:
     edges, modifiers = fit.edges, fit.modifier_effects
     selected = edges[edges.selected]
     blocks: list[Block] = [
@@ -143,7 +141,7 @@ def report_blocks(fit: "BagelFit") -> list[Block]:
     return [*blocks, Heading("Chains"), Plot(fit.plot("trace"), "The draws of each chain.")]
 
 
-def as_dict(fit: "BagelFit") -> dict[str, Any]:
+def as_dict(fit: BagelFit) -> dict[str, Any]:
     parameters = fit.parameters.set_index("parameter")
     return {
         "converged": fit.converged,

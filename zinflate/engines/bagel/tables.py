@@ -1,7 +1,5 @@
 """Tables of what each cluster is like and what the drugs do in it."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
@@ -9,23 +7,21 @@ from zinflate.engines.bagel import partition, timing
 from zinflate.errors import InputError
 from zinflate.formula.rows import Rows
 from zinflate.sampling.posterior import summarised
-
-if TYPE_CHECKING:
-    from zinflate.engines.bagel.result import BagelFit
+lazy from zinflate.engines.bagel.result import BagelFit
 
 
-def _grid(fit: "BagelFit", **axes: list[str]) -> pd.DataFrame:
+def _grid(fit: BagelFit, **axes: list[str]) -> pd.DataFrame:
     levels = {"cluster": range(1, len(fit.sizes) + 1), **axes}
     return pd.MultiIndex.from_product(list(levels.values()), names=list(levels)).to_frame(index=False)
 
 
-def blocks(fit: "BagelFit") -> np.ndarray:
+def blocks(fit: BagelFit) -> np.ndarray:
     """The edges' coefficients (draws, clusters, drugs, items, G), in the outcome's units."""
     coefficients = partition.by_cluster(fit.snapshots.coefficients, fit.snapshots.matched)
     return fit.layout.blocks(coefficients * fit.units[:, None, :, None].astype(np.float32)).swapaxes(2, 3)
 
 
-def edges(fit: "BagelFit") -> pd.DataFrame:
+def edges(fit: BagelFit) -> pd.DataFrame:
     table = _grid(fit, drug=fit.layout.drugs, item=fit.layout.items)
     table["probability"] = fit.edge_probabilities.ravel()
     table["selected"] = table.probability > 0.5
@@ -48,12 +44,12 @@ def _with_se(table: pd.DataFrame, draws: np.ndarray) -> pd.DataFrame:
     return table
 
 
-def covariate_effects(fit: "BagelFit") -> pd.DataFrame:
+def covariate_effects(fit: BagelFit) -> pd.DataFrame:
     table = _grid(fit, item=fit.layout.items, term=fit.layout.covariates.names)
     return _with_se(table, fit.posterior.flat("covariate_effects"))
 
 
-def modifier_effects(fit: "BagelFit") -> pd.DataFrame:
+def modifier_effects(fit: BagelFit) -> pd.DataFrame:
     layout, draws = fit.layout, blocks(fit)
     names = layout.modifiers.names
     effects = layout.modifiers.in_own_units(draws[..., : len(names)])
@@ -68,7 +64,7 @@ def modifier_effects(fit: "BagelFit") -> pd.DataFrame:
     return _with_se(_grid(fit, drug=layout.drugs, item=layout.items, term=names), effects)
 
 
-def baseline(fit: "BagelFit") -> pd.DataFrame:
+def baseline(fit: BagelFit) -> pd.DataFrame:
     layout, visits, clusters = fit.layout, fit.visits, fit.clusters.to_numpy()
     first = np.unique(visits.person, return_index=True)[1]
     rows = Rows(fit.rows, visits.rows[first])
@@ -87,7 +83,7 @@ def baseline(fit: "BagelFit") -> pd.DataFrame:
     return table.rename_axis(["cluster", "variable"]).reset_index()
 
 
-def drug_use(fit: "BagelFit") -> pd.DataFrame:
+def drug_use(fit: BagelFit) -> pd.DataFrame:
     visits, clusters = fit.visits, fit.clusters.to_numpy()
     taken = pd.DataFrame(visits.drugs)
     table = _grid(fit, drug=fit.layout.drugs)

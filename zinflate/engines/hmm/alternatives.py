@@ -1,24 +1,22 @@
 """Refits that show how much a conclusion owes to the choice of model."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
 from zinflate.errors import InputError
-
-if TYPE_CHECKING:
-    from zinflate.engines.hmm.result import HmmFit
+lazy from zinflate.engines.hmm.result import HmmFit
 
 _NO_ZEROS = {"zero": "none", "zero_formula": None}
 
 
-def variant(fit: "HmmFit", **changes: Any) -> "HmmFit":
+def variant(fit: HmmFit, **changes: Any) -> HmmFit:
     """`fit` with other arguments; itself if they are its own."""
     same = all(getattr(fit.specification, name) == value for name, value in changes.items())
     return fit if same else fit.refit(**changes)
 
 
-def competitors(fit: "HmmFit") -> list["HmmFit"]:
+def competitors(fit: HmmFit) -> list[HmmFit]:
     """The paper's eight models: lagged regressions have no zero part, and AR-error ones have."""
     given = fit.specification
     if given.amount is not None:
@@ -39,7 +37,7 @@ def competitors(fit: "HmmFit") -> list["HmmFit"]:
     return [variant(fit, **changes) for changes in choices]
 
 
-def sensitivity(fit: "HmmFit", prior_scale: float | None) -> pd.DataFrame:
+def sensitivity(fit: HmmFit, prior_scale: float | None) -> pd.DataFrame:
     given, other = fit.specification, 3 - fit.specification.order
     fits = {"fit": fit}
     if given.method == "bayes" or prior_scale is not None:

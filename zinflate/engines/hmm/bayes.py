@@ -25,6 +25,7 @@ from zinflate.sampling import Posterior, Settings, checked_against, run_chains, 
 from zinflate.sampling.hamiltonian import shorten_steps
 from zinflate_kernels.hmm.autoregression import Autoregression
 from zinflate_kernels.hmm.objective import JointDensity, MarginalDensity, Parameters, Problem
+lazy from zinflate_kernels.hmm.unpooled import UnpooledStep
 
 # The most subjects, and the roughest posterior of one subject's effects, for sampling the effects first.
 _JOINT_SUBJECTS, _JOINT_ROUGHNESS = 200, 6.0
@@ -111,8 +112,6 @@ class _Sampler:
         )
 
     def _unpooled(self) -> Posterior:
-        from zinflate_kernels.hmm.unpooled import UnpooledStep
-
         settings = dataclasses.replace(self._next_run(2 * _PATIENT), warmup=500)
         step, subjects = UnpooledStep(self.integrator.model, settings.warmup), self.integrator.panel.subjects
         states = [

@@ -38,7 +38,7 @@ def _rival_columns(frame: pd.DataFrame, specification: Specification) -> list[st
 
 
 def replaced_columns(
-    cells: "Cells", candidates: Sequence[float], allowed: Collection[str] | None = None
+    cells: Cells, candidates: Sequence[float], allowed: Collection[str] | None = None
 ) -> tuple[str, ...]:
     """The data's columns that differ from the model's own of the same name.
 

@@ -67,7 +67,7 @@ class Curvature:
     levels: list[_Level]
 
     @classmethod
-    def at(cls, search: Search, peak: Peak) -> "Curvature":
+    def at(cls, search: Search, peak: Peak) -> Curvature:
         """By differences of exact gradients."""
         counted, groupings = _groupings(search.series)
         gradient, scores = search.slopes(peak.problem, peak.position)

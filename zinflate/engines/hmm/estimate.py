@@ -141,7 +141,8 @@ def maximum_likelihood(search: Search, peak: Peak) -> Estimate:
     spread = np.char.startswith(names, "sd_")
     unbounded |= spread & (shown < _LEAST_SPREAD)
     se[unbounded] = own_se[unbounded] = np.nan
-    table = _wald_table(names, shown, *((own_se, critical_values(df)) if robust else (se, Z_95)), spread)
+    used_se, reach = (own_se, critical_values(df)) if robust else (se, Z_95)
+    table = _wald_table(names, shown, used_se, reach, spread)
     change = change_probabilities(search.integrator, point[None], problem.rule, problem.log_weights)[0]
     candidates = draw_candidates(np.tile(change, (NORMAL_DRAWS, 1)), random)
     boundaries = _boundaries(table[unbounded], _zero_part_vanishes(search, point))

@@ -1,12 +1,8 @@
 """What a reader must know about a fit before using it, in words that are true of that fit."""
 
-from typing import TYPE_CHECKING
-
 from zinflate.engines.hmm.specification import Specification
 from zinflate.inference.wording import widened_posterior
-
-if TYPE_CHECKING:
-    from zinflate.engines.hmm.result import HmmFit
+lazy from zinflate.engines.hmm.result import HmmFit
 
 _FLAGS = {
     "separation": "No finite estimate exists for {}, or no single one. The values shown at most point the way, and "
@@ -23,7 +19,7 @@ _UNDETERMINED = "The data do not determine {}."
 _FAR, _SMALL = 4.0, 0.005
 
 
-def flags_of(fit: "HmmFit") -> dict[str, str]:
+def flags_of(fit: HmmFit) -> dict[str, str]:
     found = fit.estimate.boundaries | {
         "empty_state": [str(state) for state in fit.overview.empty_states],
         "aliased": [f"{name} ({part})" for part, learnt in fit.layout.parts.items() for name in learnt.aliased],
@@ -45,14 +41,14 @@ def remedy(given: Specification) -> str:
     return "more states or order 2" if given.order == 1 else "more states"
 
 
-def _words(fit: "HmmFit", flag: str, causes: list[str]) -> str:
+def _words(fit: HmmFit, flag: str, causes: list[str]) -> str:
     by_words: dict[str, list[str]] = {}
     for cause in causes:
         by_words.setdefault(_FLAGS.get(flag) or _limit(fit, flag, cause), []).append(cause)
     return " ".join(words.format(", ".join(own)) for words, own in by_words.items())
 
 
-def _limit(fit: "HmmFit", flag: str, name: str) -> str:
+def _limit(fit: HmmFit, flag: str, name: str) -> str:
     """The likelihood is flat in this parameter, which may lie at either limit or at none."""
     values, law = fit.parameters.estimate, fit.specification.distribution
     if flag == "boundary_variance":

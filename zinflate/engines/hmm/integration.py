@@ -41,10 +41,20 @@ class Anchors(NamedTuple):
     values: np.ndarray
     candidates: np.ndarray
 
-    def spaced(self, count: int) -> "Anchors":
+    def spaced(self, count: int) -> Anchors:
         return Anchors(spaced(self.values, count), spaced(self.candidates, count))
 
-    def centre(self) -> "Anchors":
+    def covering(self, count: int) -> Anchors:
+        """Each is the farthest from those before it, so that the rest lie between them."""
+        points = np.column_stack([self.values, self.candidates])
+        points = (points - points.mean(0)) / np.maximum(points.std(0), 1e-12)
+        chosen, distance = [int((points**2).sum(1).argmin())], np.full(len(points), np.inf)
+        while len(chosen) < min(count, len(points)):
+            distance = np.minimum(distance, ((points - points[chosen[-1]]) ** 2).sum(1))
+            chosen.append(int(distance.argmax()))
+        return Anchors(self.values[chosen], self.candidates[chosen])
+
+    def centre(self) -> Anchors:
         return Anchors(np.median(self.values, 0)[None], np.bincount(self.candidates).argmax(0, keepdims=True))
 
 
@@ -63,7 +73,7 @@ class Integrator:
     subjects: int
 
     @classmethod
-    def of(cls, series: Series, observed: np.ndarray | None = None) -> "Integrator":
+    def of(cls, series: Series, observed: np.ndarray | None = None) -> Integrator:
         """With `observed`, only those cells' counts enter."""
         panel = series.panel if observed is None else series.panel._replace(observed=series.timeline.grid(observed))
         return cls(series.layout.model, jax.device_put(panel), series.subjects)

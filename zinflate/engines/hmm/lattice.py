@@ -39,7 +39,7 @@ class Lattice(NamedTuple):
     information: np.ndarray
     resolved: np.ndarray
 
-    def where(self, keep: np.ndarray) -> "Lattice":
+    def where(self, keep: np.ndarray) -> Lattice:
         return Lattice(*(field[..., keep] for field in self))
 
 

@@ -48,7 +48,7 @@ class Search:
     integrator: Integrator
 
     @classmethod
-    def of(cls, series: Series) -> "Search":
+    def of(cls, series: Series) -> Search:
         return cls(series, Integrator.of(series))
 
     @property

@@ -1,19 +1,18 @@
 """The plots of a fit."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib import colormaps
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.colors import ListedColormap
+lazy from matplotlib.figure import Figure
 
 from zinflate.engines.hmm.integration import spaced
 from zinflate.errors import InputError
 from zinflate.output.figures import GREY, panels, series_style
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
-    from zinflate.engines.hmm.result import HmmFit
+lazy from zinflate.engines.hmm.result import HmmFit
 
 # A plot with a row or a line for each subject shows at most this many, evenly spaced in its order.
 MAX_SUBJECTS = 300
@@ -27,21 +26,18 @@ def _some(order: np.ndarray) -> np.ndarray:
     return spaced(order, MAX_SUBJECTS)
 
 
-def _mark_change(fit: "HmmFit", axes: "Axes") -> None:
+def _mark_change(fit: HmmFit, axes: Axes) -> None:
     if fit.change_point is not None:
         axes.axvline(fit.change_point.idxmax() - fit.layout.step / 2, color=series_style(2)["color"], linestyle="--")
 
 
-def _time_axis(fit: "HmmFit", axes: "Axes") -> None:
+def _time_axis(fit: HmmFit, axes: Axes) -> None:
     axes.set_xlabel(fit.specification.time)
     axes.locator_params("x", integer=fit.layout.step % 1 == 0)
 
 
-def heat_map(fit: "HmmFit") -> "Figure":
+def heat_map(fit: HmmFit) -> Figure:
     """Counts above and the most probable states below. Subjects are sorted by their mean state."""
-    from matplotlib import colormaps
-    from matplotlib.colors import ListedColormap
-
     series, states, step = fit.subjects.series, fit.specification.states, fit.layout.step
     timeline, state = series.timeline, fit.states.state.to_numpy()
     order = _some(np.argsort(np.add.reduceat(state, timeline.starts) / timeline.length, kind="stable"))
@@ -80,7 +76,7 @@ def loess(x: np.ndarray, y: np.ndarray, weights: np.ndarray, at: np.ndarray, spa
     return (w * (s2 - s1 * offset) / (s0 * s2 - s1**2)) @ y
 
 
-def mean_counts(fit: "HmmFit") -> "Figure":
+def mean_counts(fit: HmmFit) -> Figure:
     """The mean count at each time, with a loess curve."""
     series = fit.subjects.series
     by_time = pd.Series(series.cells.count).groupby(series.timeline.time).agg(["mean", "count"]).dropna()
@@ -97,14 +93,14 @@ def mean_counts(fit: "HmmFit") -> "Figure":
     return figure
 
 
-def _intervals(axes: "Axes", table: pd.DataFrame, order: np.ndarray, index: int = 0, label: str | None = None) -> None:
+def _intervals(axes: Axes, table: pd.DataFrame, order: np.ndarray, index: int = 0, label: str | None = None) -> None:
     rows, style = table.iloc[order], series_style(index)
     x = np.arange(len(order)) + 1 + 0.3 * index
     axes.vlines(x, rows.lower, rows.upper, color=style["color"], alpha=0.3, linewidth=0.8)
     axes.plot(x, rows.estimate, style["marker"], color=style["color"], markersize=2.5, label=label)
 
 
-def effects(fit: "HmmFit") -> "Figure":
+def effects(fit: HmmFit) -> Figure:
     """Each subject's low level and gaps, with 95% intervals."""
     groups = fit.effects().groupby("effect", sort=False)
     with panels(len(groups)) as (figure, each):
@@ -115,7 +111,7 @@ def effects(fit: "HmmFit") -> "Figure":
     return figure
 
 
-def transitions(fit: "HmmFit") -> "Figure":
+def transitions(fit: HmmFit) -> Figure:
     """Each subject's probability of being in the highest state next, from each state, around the change."""
     given, table = fit.specification, fit.transitions()
     top, times = given.states - 1, table[given.time].unique()
@@ -136,7 +132,7 @@ def transitions(fit: "HmmFit") -> "Figure":
     return figure
 
 
-def serial_correlation(fit: "HmmFit") -> "Figure":
+def serial_correlation(fit: HmmFit) -> Figure:
     """The ACF and PACF of the counts and of the residuals: each subject in grey, and pooled."""
     with panels(4, height=2.4, sharex=True, sharey=True) as (figure, each):
         for pair, of in zip((each[:2], each[2:]), ("counts", "residuals"), strict=True):
@@ -151,7 +147,7 @@ def serial_correlation(fit: "HmmFit") -> "Figure":
     return figure
 
 
-def change_point(fit: "HmmFit") -> "Figure":
+def change_point(fit: HmmFit) -> Figure:
     """The probability that each time is the first after the change."""
     law = fit.change_point
     if law is None:

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from zinflate.device import using
 from zinflate.engines.hmm.criteria import by_subject, subject_logliks
@@ -18,11 +19,7 @@ from zinflate.result import Result
 from zinflate.runtime import float64
 from zinflate.sampling import Criterion
 from zinflate.storage import ROWS, stored
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from zinflate.engines.hmm.result import HmmFit
+lazy from zinflate.engines.hmm.result import HmmFit
 
 
 @stored("hmm.ranking")
@@ -39,7 +36,7 @@ class Ranking(Result):
     converged: bool
     log_cpo: pd.DataFrame | None = field(metadata=ROWS)
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """Each model's sorted -log CPO: the lower line predicts subjects better."""
         if self.log_cpo is None:
             raise InputError("The CPO plot needs Bayesian fits, and a saved ranking needs include_data=True.")
@@ -89,7 +86,7 @@ class Ranking(Result):
         }
 
 
-def _scored_cells(fits: Sequence["HmmFit"]) -> np.ndarray:
+def _scored_cells(fits: Sequence[HmmFit]) -> np.ndarray:
     """The cells that every fit scores. Only a lagged model's want of earlier counts may differ."""
     first, *others = (fit.subjects.series for fit in fits)
     for number, other in enumerate(others, 2):
@@ -109,7 +106,7 @@ def _scored_cells(fits: Sequence["HmmFit"]) -> np.ndarray:
     return np.logical_and.reduce([series.observed for series in (first, *others)])
 
 
-def _by_cluster(fits: Sequence["HmmFit"], values: np.ndarray) -> np.ndarray:
+def _by_cluster(fits: Sequence[HmmFit], values: np.ndarray) -> np.ndarray:
     """`values` (subjects, fits), summed within the fewest clusters that any of the fits names."""
     named = [fit.subjects.series.cells.clusters for fit in fits if fit.specification.cluster is not None]
     if not named:
@@ -119,15 +116,13 @@ def _by_cluster(fits: Sequence["HmmFit"], values: np.ndarray) -> np.ndarray:
 
 
 @float64
-@using("auto")
+@using("auto")  # type: ignore[has-type]
 @progress("Ranking")
 def rank(results: Sequence[Result] | Mapping[str, Result]) -> Ranking:
     """Rank Bayesian fits by leave-one-subject-out LPML, and maximum-likelihood fits by AIC.
 
     The keys of a mapping name the models.
     """
-    from zinflate.engines.hmm.result import HmmFit
-
     named = list(map(str, results)) if isinstance(results, Mapping) else None
     fits = [fit for fit in (results.values() if isinstance(results, Mapping) else results) if isinstance(fit, HmmFit)]
     if not fits or len(fits) < len(results):

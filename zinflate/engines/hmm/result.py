@@ -5,10 +5,12 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
+lazy import xarray
+lazy from matplotlib.figure import Figure
 
 from zinflate.data.files import Source, read
 from zinflate.device import using
@@ -32,20 +34,15 @@ from zinflate.result import Fit, verb
 from zinflate.sampling import Posterior, plot_autocorrelation, plot_trace
 from zinflate.storage import ROWS, stored
 
-if TYPE_CHECKING:
-    import xarray
-    from matplotlib.figure import Figure
-
-Method = TypeVar("Method", bound=Callable[..., Any])
 _CHAIN_PLOTS = {"trace": plot_trace, "autocorrelation": plot_autocorrelation}
 
 
-def _on_device(method: Method) -> Method:
+def _on_device[Method: Callable[..., Any]](method: Method) -> Method:
     """A `verb` that runs on the CPU if the fit asked for it and else on a GPU if there is one."""
 
     @verb
     @functools.wraps(method)
-    def scoped(fit: "HmmFit", *args: Any, **kwargs: Any) -> Any:
+    def scoped(fit: HmmFit, *args: Any, **kwargs: Any) -> Any:
         with using("cpu" if fit.specification.device == "cpu" else "auto"):
             return method(fit, *args, **kwargs)
 
@@ -112,7 +109,7 @@ class HmmFit(Fit):
         return pd.Series(self.estimate.change, times, name="probability")
 
     @property
-    def draws(self) -> "xarray.DataTree":
+    def draws(self) -> xarray.DataTree:
         """The posterior draws of the parameters, for ArviZ."""
         posterior, terms, _ = named_draws(self.layout, self._posterior("draws"))
         return posterior.to_datatree(terms)
@@ -206,7 +203,7 @@ class HmmFit(Fit):
         return simulation.simulate(series, self.estimate, check_seed(seed))
 
     @_on_device
-    def refit(self, data: Source | None = None, **changes: Any) -> "HmmFit":
+    def refit(self, data: Source | None = None, **changes: Any) -> HmmFit:
         """The same model on other `data`, or with other arguments of `zinflate.hmm`."""
         check_arguments(changes, Specification)
         frame, given = self.subjects.series.cells.frame if data is None else read(data), self.specification
@@ -228,7 +225,7 @@ class HmmFit(Fit):
         return alternatives.sensitivity(self._hidden(), prior_scale)
 
     @verb
-    def plot(self, kind: str = "states") -> "Figure":
+    def plot(self, kind: str = "states") -> Figure:
         """`states`, `means`, `effects`, `transitions`, `correlation` or `change_point`.
 
         Under Bayes also the chains' `trace` and `autocorrelation`.
@@ -239,7 +236,7 @@ class HmmFit(Fit):
         posterior, _, names = named_draws(self.layout, self._posterior(f"The {kind} plot"))
         return _CHAIN_PLOTS[kind](posterior, names)
 
-    def _hidden(self) -> "HmmFit":
+    def _hidden(self) -> HmmFit:
         if self.specification.model != "hmm":
             raise InputError(f'model="{self.specification.model}" has no hidden states; this needs model="hmm".')
         return self

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Collection
+from typing import Any
 
 from zinflate.engines.hmm.specification import Specification
 from zinflate.errors import InputError
@@ -12,7 +13,7 @@ def settled(given: Specification, chosen: Collection[str]) -> Specification:
     """`chosen` names the arguments that the user gave."""
     bayes, needs_bayes = given.method == "bayes", 'method="bayes"'
     # Each setting's default, whether this model uses it, and what it needs.
-    settings = {
+    settings: dict[str, tuple[Any, object, str]] = {
         "prior_scale": (1.0, bayes, needs_bayes),
         "lasso": (1.0, bayes and columns_of(given.terms["zero"]), f"{needs_bayes} and a term in the zero part"),
         "chains": (4, bayes, needs_bayes),

@@ -54,7 +54,7 @@ class Subjects:
 
     @cached_property
     def rule(self) -> Rule:
-        anchors = self.estimate.anchors.spaced(anchor_count(self.series.subjects))
+        anchors = self.estimate.anchors.covering(anchor_count(self.series.subjects))
         return jax.device_put(self.integrator.place(anchors, self.integrator.close_tolerance).rule)
 
     @cached_property
@@ -155,7 +155,7 @@ class Subjects:
             return np.asarray(paths.transitions(self.integrator.model, values, candidate, self.integrator.panel))[place]
 
         def logits(anchors: Anchors) -> np.ndarray:
-            shares = np.stack(list(map(at, *anchors))).clip(1e-300)
+            shares = np.stack(list(map(at, *anchors, strict=True))).clip(1e-300)
             # The other moves are summed, because 1 - p is lost to rounding at a boundary.
             return np.log(shares / (shares @ (1 - np.eye(states)))).reshape(len(shares), -1)
 

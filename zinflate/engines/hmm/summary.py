@@ -1,7 +1,6 @@
 """A fit as text and tables."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -12,9 +11,7 @@ from zinflate.engines.hmm.plots import state_name
 from zinflate.inference import wording
 from zinflate.inference.covariance import FEW_UNITS, Covariance
 from zinflate.output.document import Block, Heading, Note, Plot, interval, number
-
-if TYPE_CHECKING:
-    from zinflate.engines.hmm.result import HmmFit
+lazy from zinflate.engines.hmm.result import HmmFit
 
 # The quantities of each table, and those of them that are log odds ratios.
 _SECTIONS = {
@@ -36,7 +33,7 @@ _SECTIONS = {
 _RATIOS = ("persistence", "persistence2", "trans_coef", "zero_coef", "mean_coef")
 
 
-def summary_blocks(fit: "HmmFit") -> list[Block]:
+def summary_blocks(fit: HmmFit) -> list[Block]:
     blocks: list[Block] = (
         [] if fit.converged else [Note(f"NOT CONVERGED. Do not use these results. {fit.estimate.reason}")]
     )
@@ -55,7 +52,7 @@ def summary_blocks(fit: "HmmFit") -> list[Block]:
             "state": [state_name(state, len(means)) for state in means.state],
             "share of counts": means.share,
             "typical mean count": means.estimate,
-            "95% interval": list(map(interval, means.lower, means.upper)),
+            "95% interval": list(map(interval, means.lower, means.upper, strict=True)),
         }
         blocks += [Heading("States"), pd.DataFrame(table)]
     if (law := fit.change_point) is not None and len(law) > 1:
@@ -63,7 +60,7 @@ def summary_blocks(fit: "HmmFit") -> list[Block]:
     return blocks
 
 
-def _description(fit: "HmmFit") -> str:
+def _description(fit: HmmFit) -> str:
     given, overview, estimate = fit.specification, fit.overview, fit.estimate
     subjects = f"{overview.n_subjects:,} subject{'s' * (overview.n_subjects > 1)}"
     lines = [
@@ -82,11 +79,11 @@ def _description(fit: "HmmFit") -> str:
     return "\n".join(lines)
 
 
-def _covariance_used(fit: "HmmFit") -> Covariance | None:
+def _covariance_used(fit: HmmFit) -> Covariance | None:
     return None if fit.specification.errors == "model" else fit.estimate.covariance
 
 
-def _about_errors(fit: "HmmFit") -> Iterator[str]:
+def _about_errors(fit: HmmFit) -> Iterator[str]:
     """Sentences, some empty, on how far the intervals can be trusted. A widened posterior has a flag instead."""
     given, estimate, covariance = fit.specification, fit.estimate, fit.estimate.covariance
     if covariance is None or "extra_dependence" in fit.flags:
@@ -104,7 +101,9 @@ def _about_errors(fit: "HmmFit") -> Iterator[str]:
 
 
 def _coefficients(rows: pd.DataFrame, ratio: str) -> pd.DataFrame:
-    table = rows[["estimate", "se"]].assign(**{"95% interval": list(map(interval, rows.lower, rows.upper))})
+    table = rows[["estimate", "se"]].assign(
+        **{"95% interval": list(map(interval, rows.lower, rows.upper, strict=True))}
+    )
     if (shown := rows.index.map(quantity_of).isin(_RATIOS) & rows.se.notna()).any():
         with np.errstate(over="ignore"):
             ratios = np.exp(rows[["estimate", "lower", "upper"]].to_numpy())
@@ -119,7 +118,7 @@ def _coefficients(rows: pd.DataFrame, ratio: str) -> pd.DataFrame:
     return table.reset_index()
 
 
-def _methods(fit: "HmmFit") -> str:
+def _methods(fit: HmmFit) -> str:
     given = fit.specification
     zeros = {"none": "", "inflated": "zero-inflated ", "hurdle": "hurdle "}[given.zero]
     law, order = f"{zeros}{given.distribution.family}", ("first", "second")[given.order - 1]
@@ -155,7 +154,7 @@ def _methods(fit: "HmmFit") -> str:
     return text
 
 
-def _checks(fit: "HmmFit") -> list[Block]:
+def _checks(fit: HmmFit) -> list[Block]:
     check = fit.check()
     rows = {"Predictive p-value (0.05 to 0.95 passes)": number(check.p_value), "ERMSPE": number(check.ermspe)}
     rows["Dispersion along sampled paths (1 is expected)"] = number(check.dispersion)
@@ -172,7 +171,7 @@ def _checks(fit: "HmmFit") -> list[Block]:
     return [Heading("Fit and effect"), pd.DataFrame({"statistic": list(rows), "value": list(rows.values())})]
 
 
-def report_blocks(fit: "HmmFit") -> list[Block]:
+def report_blocks(fit: HmmFit) -> list[Block]:
     given, posterior = fit.specification, fit.estimate.posterior
     blocks: list[Block] = [Heading("Methods"), _methods(fit)]
     rows = fit.data is not None and fit.overview.n_obs > 0

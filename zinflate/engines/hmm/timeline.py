@@ -87,7 +87,7 @@ class Timeline:
         """From (T, ..., N) to (cells, ...)."""
         return np.asarray(grid)[self.position, ..., self.subject]
 
-    def lengthened(self, length: np.ndarray) -> "Timeline":
+    def lengthened(self, length: np.ndarray) -> Timeline:
         return dataclasses.replace(self, length=np.maximum(self.length, length))
 
     def since(self, change_point: float | np.ndarray) -> np.ndarray:

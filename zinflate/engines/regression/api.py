@@ -13,6 +13,7 @@ from zinflate.engines.regression.sample import select
 from zinflate.errors import InputError, check_choice, check_whole
 from zinflate.progress import progress
 from zinflate.runtime import float64
+lazy from zinflate.engines.regression.bayes.fit import fit_posterior
 
 # About what one core spends on a row of a model with one grouping factor, the kind that a GPU speeds up.
 _SECONDS_A_ROW = 2e-5
@@ -91,6 +92,4 @@ def fit(
         with devices.using(device, suits_gpu * _SECONDS_A_ROW * len(sample.y)):
             if method == "ml":
                 return fit_sample(sample, seed)
-            from zinflate.engines.regression.bayes.fit import fit_posterior
-
             return fit_posterior(sample, priors or {}, seed, draws, checkpoint)

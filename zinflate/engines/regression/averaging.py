@@ -49,7 +49,7 @@ class Averages:
     slopes: np.ndarray
     directions: np.ndarray
 
-    def ratio(self) -> "Averages":
+    def ratio(self) -> Averages:
         """The first quantity over the second."""
         (top, bottom), slopes = self.values, self.slopes
         with np.errstate(all="ignore"):

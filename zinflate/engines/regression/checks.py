@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,9 +16,7 @@ from zinflate.engines.regression.sample import Sample
 from zinflate.engines.regression.simulation import measure_replicates, plausible_parameters, replicate_streams
 from zinflate.engines.regression.within_subjects import WithinSubjects
 from zinflate.errors import InputError, check_whole
-
-if TYPE_CHECKING:
-    from zinflate.engines.regression.result import RegressionFit
+lazy from zinflate.engines.regression.result import RegressionFit
 
 REPLICATES = 199
 # Past this count, probabilities are simulated and not summed one count at a time.
@@ -26,7 +24,7 @@ MOST_SUMMED = 150
 _BINS = 60
 
 
-def _converged_sample(fit: "RegressionFit") -> Sample:
+def _converged_sample(fit: RegressionFit) -> Sample:
     require_converged(fit)
     return fit.sample
 
@@ -38,12 +36,12 @@ def _replicated(
     return np.array(measure_replicates(*stated, replicate_streams(seed, count), measure))
 
 
-def _probability(fit: "RegressionFit", rows: np.ndarray, count: int) -> np.ndarray:
+def _probability(fit: RegressionFit, rows: np.ndarray, count: int) -> np.ndarray:
     covariates = fit.sample.covariates.take(rows)
     return average(fit.terms, covariates, fit.estimates.values, ("probability",), y=float(count)).values[0]
 
 
-def residuals(fit: "RegressionFit", seed: int) -> pd.Series:
+def residuals(fit: RegressionFit, seed: int) -> pd.Series:
     sample = _converged_sample(fit)
     check_whole("seed", seed, 0)
     y = sample.y
@@ -63,7 +61,7 @@ def residuals(fit: "RegressionFit", seed: int) -> pd.Series:
     return pd.Series(ndtri(quantile), index=sample.rows.frame.index[sample.rows.index()], name="residual")
 
 
-def frequencies(fit: "RegressionFit") -> pd.DataFrame:
+def frequencies(fit: RegressionFit) -> pd.DataFrame:
     """A row for each count from 0. Large counts share bins, from `count` to `last`."""
     sample = _converged_sample(fit)
     bounded = fit.model.distribution.bounded
@@ -83,7 +81,7 @@ def _histogram(y: np.ndarray, edges: np.ndarray, sample: Sample) -> np.ndarray:
     return np.histogram(y, edges - 0.5, weights=sample.weights)[0]
 
 
-def predictive(fit: "RegressionFit", seed: int, prior: bool, time: Any = None) -> pd.DataFrame:
+def predictive(fit: RegressionFit, seed: int, prior: bool, time: Any = None) -> pd.DataFrame:
     if prior and fit.bayes is None:
         raise InputError("A prior predictive check needs a fit with method bayes.")
     within = WithinSubjects.of(_converged_sample(fit), fit.estimates.values, time)

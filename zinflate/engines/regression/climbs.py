@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -81,7 +81,7 @@ class Peak:
         curvatures, vectors = self.axes
         return curvatures < np.maximum(1e-4, 20 * tolerance * (scaling.reach @ np.abs(vectors)) ** 2)
 
-    def distance(self, other: "Peak") -> float:
+    def distance(self, other: Peak) -> float:
         """In standard errors."""
         return self.shift(self.hessian @ (other.position - self.position))
 
@@ -129,11 +129,10 @@ class Optimum:
         return self.peak.value + (self.pull.cost(self.peak.position) if self.pull else 0.0)
 
 
-T = TypeVar("T")
-Stages = Generator[list[Climb], list[Peak], T]
+type Stages[T] = Generator[list[Climb], list[Peak], T]
 
 
-def pulled(stages: Stages[T], pull: Pull) -> Stages[T]:
+def pulled[T](stages: Stages[T], pull: Pull) -> Stages[T]:
     """The same stages on the log-likelihood less `pull.cost`."""
 
     def joined(own: Pull | None) -> Pull:

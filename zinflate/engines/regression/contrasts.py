@@ -25,7 +25,7 @@ class Contrast:
     after: Values
     distance: np.ndarray
 
-    def take(self, rows: np.ndarray) -> "Contrast":
+    def take(self, rows: np.ndarray) -> Contrast:
         return Contrast(self.label, self.before[rows], self.after[rows], self.distance[rows])
 
 

@@ -1,7 +1,7 @@
 """Effects on the outcome's own scale, averaged over rows and random effects."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,9 +15,7 @@ from zinflate.engines.regression.prediction import MOST_DRAWS, checked_covariate
 from zinflate.engines.regression.terms import Covariates, Terms
 from zinflate.errors import InputError
 from zinflate.formula.rows import Rows
-
-if TYPE_CHECKING:
-    from zinflate.engines.regression.result import RegressionFit
+lazy from zinflate.engines.regression.result import RegressionFit
 
 COMPONENTS = ("total", "any use", "amount")
 _COLUMNS = ("estimate", "se", "lower", "upper", "p", "df")
@@ -25,7 +23,7 @@ MOST_LEVELS = 30
 MOST_SUBGROUPS = 1000
 
 
-def variables(fit: "RegressionFit") -> list[str]:
+def variables(fit: RegressionFit) -> list[str]:
     """The covariates that have an effect to report by default."""
     found = [variable for design in fit.terms.designs.values() for variable in design.variables]
     crowded = {name for v in found if len(v.levels or ()) > MOST_LEVELS for name in v.readers}
@@ -33,7 +31,7 @@ def variables(fit: "RegressionFit") -> list[str]:
 
 
 def table(
-    fit: "RegressionFit",
+    fit: RegressionFit,
     variable: str | Sequence[str] | None,
     values: Sequence[Any] | None,
     by: str | None,

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from zinflate import device
 from zinflate.engines.regression.climbs import Optimum, Pull, Stages, pulled
@@ -18,8 +18,6 @@ from zinflate.engines.regression.starts import Starts
 from zinflate.errors import InputError
 
 _CPU_BATCH_CELLS = 10_000_000
-
-T = TypeVar("T")
 
 
 def batches(sample: Sample) -> bool:
@@ -46,7 +44,7 @@ def likelihood_of(sample: Sample, scaling: Scaling) -> Likelihood:
     return Laplace(sample, scaling)
 
 
-def run_stages(likelihood: Likelihood, jobs: Sequence[tuple[int, Stages[T]]]) -> list[T]:
+def run_stages[T](likelihood: Likelihood, jobs: Sequence[tuple[int, Stages[T]]]) -> list[T]:
     """Drive each job, a member's number and its stages, to its end."""
     results: dict[int, T] = {}
     answers: dict[int, Any] = dict.fromkeys(range(len(jobs)))

@@ -2,7 +2,6 @@
 
 import dataclasses
 import warnings
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -24,9 +23,7 @@ from zinflate.errors import InputError, check_choice, check_whole
 from zinflate.inference.student import critical_values
 from zinflate.progress import progress
 from zinflate_kernels.newton import Status
-
-if TYPE_CHECKING:
-    from zinflate.engines.regression.result import RegressionFit
+lazy from zinflate.engines.regression.result import RegressionFit
 
 MOST_REPLICATES = 1_000_000
 # How much stiffer than the likelihood the constraint is.
@@ -35,7 +32,7 @@ _STIFFNESS = 30.0
 _FARTHEST = 100.0
 
 
-def intervals(fit: "RegressionFit", method: str, replicates: int, seed: int) -> pd.DataFrame:
+def intervals(fit: RegressionFit, method: str, replicates: int, seed: int) -> pd.DataFrame:
     check_choice("method", method, ("profile", "parametric", "subjects"))
     check_whole("replicates", replicates, 40, MOST_REPLICATES)
     require_converged(fit)
@@ -51,7 +48,7 @@ def intervals(fit: "RegressionFit", method: str, replicates: int, seed: int) -> 
     return table.drop(np.flatnonzero(fit.estimates.aliased)).reset_index(drop=True)
 
 
-def _bootstrap(fit: "RegressionFit", method: str, replicates: int, seed: int) -> dict[str, np.ndarray]:
+def _bootstrap(fit: RegressionFit, method: str, replicates: int, seed: int) -> dict[str, np.ndarray]:
     sample, streams = fit.sample.unweighted(), replicate_streams(seed, replicates)
     if method == "parametric":
         samples = (simulated_sample(sample, fit.estimates.values, rng) for rng in streams)
@@ -84,7 +81,7 @@ def _resampled_units(sample: Sample) -> np.ndarray | None:
     return independent_units(sample)
 
 
-def _profile(fit: "RegressionFit") -> dict[str, np.ndarray]:
+def _profile(fit: RegressionFit) -> dict[str, np.ndarray]:
     scaling, wald = Scaling.of(fit.sample), infer_all(fit.terms, fit.estimates)
     likelihood = fitter.likelihood_of(fit.sample, scaling)
     rungs = likelihood.rungs_for(fit.integration.nodes if fit.integration else ())

@@ -65,13 +65,13 @@ class Model:
             raise InputError(f"The formula '{self.formula}' needs the outcome before its '~'.")
 
     @classmethod
-    def stated(cls, arguments: Mapping[str, Any], frame: pd.DataFrame | None) -> "Model":
+    def stated(cls, arguments: Mapping[str, Any], frame: pd.DataFrame | None) -> Model:
         """The model of a user's arguments, which may be spelt as in R."""
         own = respelled({"zero": "none", **arguments}, frame)
         return cls(**own | {"family": own.get("family") or default_family(own.get("trials"))})
 
     @classmethod
-    def adapted(cls, formula: str, family: str, zero: str, **options: Any) -> "Model":
+    def adapted(cls, formula: str, family: str, zero: str, **options: Any) -> Model:
         """A model from arguments meant for several distributions, less those that this one has no use for.
 
         The days observed enter once: as trials for a bounded family, and as an offset for the others.
@@ -89,7 +89,7 @@ class Model:
         }
         return cls(formula, family, zero, **{name: value for name, value in options.items() if not useless.get(name)})
 
-    def changed(self, arguments: Mapping[str, Any], frame: pd.DataFrame | None = None) -> "Model":
+    def changed(self, arguments: Mapping[str, Any], frame: pd.DataFrame | None = None) -> Model:
         """With these arguments replaced, less the formulas of parts that it then lacks."""
         merged = dataclasses.asdict(self) | respelled(arguments, frame, dataclasses.asdict(self))
         model = Model.adapted(**merged)

@@ -1,27 +1,25 @@
 """Plots of one fit, or of several fits to the same rows."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.figure import Figure
 
 from zinflate.engines.regression import wording
 from zinflate.engines.regression.effects import COMPONENTS
 from zinflate.errors import InputError, check_choice
 from zinflate.formula.design import INTERCEPT
 from zinflate.output.figures import GREY, panels, point_style, series_style
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
-    from zinflate.engines.regression.result import RegressionFit
+lazy from zinflate.engines.regression.result import RegressionFit
+lazy from zinflate.sampling import plot_trace
 
 Fits = Mapping[str, "RegressionFit"]
 
-CAPTIONS = {
+CAPTIONS: dict[str, str] = {
     "histogram": "The observed counts (bars) and the fitted distribution.",
     "observed_minus_expected": "Observed minus expected share of rows at each count. A good fit stays near 0.",
     "rootogram": "Hanging rootogram. A bar that ends below 0 is a count seen more often than expected.",
@@ -35,13 +33,11 @@ MOST_TERMS = 40
 _MOST_POINTS = 3000
 
 
-def plot(fit: "RegressionFit", kind: str) -> "Figure":
+def plot(fit: RegressionFit, kind: str) -> Figure:
     check_choice("kind", kind, CAPTIONS)
     if kind == "trace":
         if fit.bayes is None:
             raise InputError("A trace plot needs a fit with method bayes.")
-        from zinflate.sampling import plot_trace
-
         return plot_trace(fit.bayes.posterior, fit.bayes.labels)
     if kind == "effects":
         return effect_intervals(fit.effects(), fit.model.outcome)
@@ -55,7 +51,7 @@ def plot(fit: "RegressionFit", kind: str) -> "Figure":
     }[kind](fit)
 
 
-def _shares(fit: "RegressionFit") -> pd.DataFrame:
+def _shares(fit: RegressionFit) -> pd.DataFrame:
     """Observed and expected shares of rows for each count, so that wide bins compare with single counts."""
     table = fit.frequencies()
     width = table["last"] - table["count"] + 1
@@ -63,20 +59,20 @@ def _shares(fit: "RegressionFit") -> pd.DataFrame:
     return shares.assign(middle=(table["count"] + table["last"]) / 2, width=width)
 
 
-def _count_axis(panel: "Axes", fits: Fits) -> None:
+def _count_axis(panel: Axes, fits: Fits) -> None:
     panel.set_xlabel(next(iter(fits.values())).model.outcome)
     panel.locator_params("x", integer=True)
 
 
-def _legend(figure: "Figure", panel: "Axes") -> None:
+def _legend(figure: Figure, panel: Axes) -> None:
     figure.legend(*panel.get_legend_handles_labels(), loc="outside lower center", ncols=2, handlelength=3.5)
 
 
-def _curve(panel: "Axes", x: pd.Series, y: pd.Series, index: int, label: str) -> None:
+def _curve(panel: Axes, x: pd.Series, y: pd.Series, index: int, label: str) -> None:
     panel.plot(x, y, label=label, markevery=max(1, len(x) // 12), markerfacecolor="white", **series_style(index))
 
 
-def histogram(fits: Fits) -> "Figure":
+def histogram(fits: Fits) -> Figure:
     tables = {label: _shares(fit) for label, fit in fits.items()}
     data = max(tables.values(), key=len)
     limits = [np.inf, 10] if len(data) > 16 else [np.inf]
@@ -103,7 +99,7 @@ def histogram(fits: Fits) -> "Figure":
     return figure
 
 
-def observed_minus_expected(fits: Fits) -> "Figure":
+def observed_minus_expected(fits: Fits) -> Figure:
     with panels(height=3.6) as (figure, (panel,)):
         panel.axhline(0, color=GREY)
         for index, (label, fit) in enumerate(fits.items()):
@@ -115,7 +111,7 @@ def observed_minus_expected(fits: Fits) -> "Figure":
     return figure
 
 
-def p_values(fits: Fits) -> "Figure":
+def p_values(fits: Fits) -> Figure:
     tables = {label: _slopes(fit).set_index(["part", "term"]).p.dropna() for label, fit in fits.items()}
     terms = sorted(dict.fromkeys(key for table in tables.values() for key in table.index), key=lambda key: key[0])
     terms = terms[:MOST_TERMS]
@@ -138,7 +134,7 @@ def p_values(fits: Fits) -> "Figure":
 SEVERAL = {"histogram": histogram, "observed_minus_expected": observed_minus_expected, "p_values": p_values}
 
 
-def rootogram(fit: "RegressionFit") -> "Figure":
+def rootogram(fit: RegressionFit) -> Figure:
     table = _shares(fit)
     observed, expected = np.sqrt(table.observed * fit.n_obs), np.sqrt(table.expected * fit.n_obs)
     with panels() as (figure, (panel,)):
@@ -152,7 +148,7 @@ def rootogram(fit: "RegressionFit") -> "Figure":
     return figure
 
 
-def residuals(fit: "RegressionFit") -> "Figure":
+def residuals(fit: RegressionFit) -> Figure:
     values = fit.residuals().to_numpy()
     fitted = fit.predict().estimate.to_numpy()[fit.sample.rows.index()]
     # Thinning evenly in the normal quantile keeps the tails whole.
@@ -176,7 +172,7 @@ def residuals(fit: "RegressionFit") -> "Figure":
     return figure
 
 
-def structural_zeros(fit: "RegressionFit") -> "Figure":
+def structural_zeros(fit: RegressionFit) -> Figure:
     used, zeros = fit.sample.rows.index(), fit.sample.y == 0
     shown = {
         "All rows: probability of a structural zero": ("p_structural", np.ones_like(zeros)),
@@ -198,24 +194,22 @@ def structural_zeros(fit: "RegressionFit") -> "Figure":
     return figure
 
 
-def _slopes(fit: "RegressionFit") -> pd.DataFrame:
+def _slopes(fit: RegressionFit) -> pd.DataFrame:
     table = fit.coefficients
     return table[(table.term != INTERCEPT) & table.se.notna()]
 
 
-def _term_axis(panel: "Axes", labels: list[str]) -> None:
+def _term_axis(panel: Axes, labels: list[str]) -> None:
     panel.set_yticks(range(len(labels)), labels)
     panel.set_ylim(max(len(labels), 1) - 0.5, -0.5)
 
 
-def _whiskers(
-    panel: "Axes", table: pd.DataFrame, heights: np.ndarray, index: int = 0, label: str | None = None
-) -> None:
+def _whiskers(panel: Axes, table: pd.DataFrame, heights: np.ndarray, index: int = 0, label: str | None = None) -> None:
     panel.hlines(heights, table.lower, table.upper, color=point_style(index)["color"])
     panel.plot(table.estimate, heights, label=label, **point_style(index))
 
 
-def forest(fit: "RegressionFit") -> "Figure":
+def forest(fit: RegressionFit) -> Figure:
     """Drawn on the coefficients' scale and labelled as ratios, so that a huge ratio cannot overflow."""
     table = _slopes(fit)
     table = table if len(table) else fit.coefficients.dropna(subset="se")
@@ -253,7 +247,7 @@ def _round_ratios(low: float, high: float) -> np.ndarray:
     return shown
 
 
-def effect_intervals(table: pd.DataFrame, outcome: str) -> "Figure":
+def effect_intervals(table: pd.DataFrame, outcome: str) -> Figure:
     totals = table[table.component == COMPONENTS[0]].head(MOST_TERMS)
     with panels(height=1.4 + 0.45 * len(totals)) as (figure, (panel,)):
         panel.axvline(0, color=GREY)

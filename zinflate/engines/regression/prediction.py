@@ -1,6 +1,6 @@
 """Predictions for rows, with intervals."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,9 +16,7 @@ from zinflate.engines.regression.subject_effects import SubjectEffects
 from zinflate.engines.regression.terms import Covariates, Terms
 from zinflate.errors import InputError, check_choice, check_whole
 from zinflate.formula.rows import Rows
-
-if TYPE_CHECKING:
-    from zinflate.engines.regression.result import RegressionFit
+lazy from zinflate.engines.regression.result import RegressionFit
 
 # Each kind is one of the kernel's quantities, or the ratio of two.
 KINDS = {
@@ -34,12 +32,12 @@ MOST_DRAWS = 400
 _CHUNK_CELLS = 2_000_000
 
 
-def require_converged(fit: "RegressionFit") -> None:
+def require_converged(fit: RegressionFit) -> None:
     if not fit.converged:
         raise InputError(f"The fit did not converge, so nothing can be computed from it. {fit.failure}")
 
 
-def usable_rows(fit: "RegressionFit", data: Any, also: tuple[str, ...] = ()) -> Rows:
+def usable_rows(fit: RegressionFit, data: Any, also: tuple[str, ...] = ()) -> Rows:
     """The rows of `data`, or of the fit's own, that have every covariate and the labels `also`."""
     require_converged(fit)
     rows = Rows(fit.sample.rows.frame if data is None else read(data))
@@ -64,7 +62,7 @@ def exposed(covariates: Covariates) -> np.ndarray:
     return (covariates.trials > 0) & (covariates.offsets.get("mean", 0.0) > -np.inf)
 
 
-def predict(fit: "RegressionFit", data: Any, kind: str, count: int | None, per_subject: bool) -> pd.DataFrame:
+def predict(fit: RegressionFit, data: Any, kind: str, count: int | None, per_subject: bool) -> pd.DataFrame:
     _check_kind(fit, kind, count)
     groups = tuple(name for grouping in fit.terms.groupings for name in grouping.columns) if per_subject else ()
     rows = usable_rows(fit, data, groups)
@@ -87,7 +85,7 @@ def predict(fit: "RegressionFit", data: Any, kind: str, count: int | None, per_s
     return pd.DataFrame(found.T, index=rows.frame.index, columns=["estimate", "lower", "upper"], copy=False)
 
 
-def _check_kind(fit: "RegressionFit", kind: str, count: int | None) -> None:
+def _check_kind(fit: RegressionFit, kind: str, count: int | None) -> None:
     check_choice("kind", kind, KINDS)
     if (kind == "probability") != (count is not None):
         raise InputError("kind probability needs count, and no other kind takes it.")
@@ -98,21 +96,21 @@ def _check_kind(fit: "RegressionFit", kind: str, count: int | None) -> None:
         raise InputError("kind p_ceiling needs a fit with a ceiling_formula.")
 
 
-def _parts_read(fit: "RegressionFit", kind: str) -> tuple[str, ...]:
+def _parts_read(fit: RegressionFit, kind: str) -> tuple[str, ...]:
     distribution = fit.model.distribution
     if kind in ("p_structural", "p_ceiling") or (kind, distribution.zero) == ("p_zero", "hurdle"):
         return distribution.class_parts
     return distribution.count_parts if kind == "count_mean" else distribution.parts
 
 
-def _link(fit: "RegressionFit", kind: str, covariates: Covariates) -> Link:
+def _link(fit: RegressionFit, kind: str, covariates: Covariates) -> Link:
     if kind not in ("mean", "count_mean"):
         return share_link()
     return share_link(covariates.trials) if fit.model.distribution.bounded else LOG
 
 
 def _infer(
-    fit: "RegressionFit",
+    fit: RegressionFit,
     rows: Rows,
     covariates: Covariates,
     kind: str,

@@ -23,7 +23,7 @@ class Change(NamedTuple):
     scatter: float
 
     @classmethod
-    def between(cls, peak: Peak, finer: Peak) -> "Change":
+    def between(cls, peak: Peak, finer: Peak) -> Change:
         before, after = peak.subject_values, finer.subject_values
         scatter = 0.0 if before is None or after is None else float(np.linalg.norm(after - before))
         return cls(finer.value - peak.value, finer.gradient - peak.gradient, scatter)

@@ -4,10 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy import xarray
+lazy from matplotlib.figure import Figure
 
 from zinflate.data.files import read
 from zinflate.engines.regression import checks, effects, plots, prediction, simulation, summary, tables
@@ -20,10 +22,9 @@ from zinflate.errors import InputError, check_arguments
 from zinflate.output.document import Block
 from zinflate.result import Fit, verb
 from zinflate.storage import ROWS, stored
-
-if TYPE_CHECKING:
-    import xarray
-    from matplotlib.figure import Figure
+lazy from zinflate.engines.regression.api import fit
+lazy from zinflate.engines.regression.bayes.sensitivity import sensitivity
+lazy from zinflate.engines.regression.intervals import intervals
 
 
 @stored("regression.integration")
@@ -110,7 +111,7 @@ class RegressionFit(Fit):
         return tables.parameters(self)
 
     @property
-    def draws(self) -> "xarray.DataTree":
+    def draws(self) -> xarray.DataTree:
         """A Bayesian fit's posterior draws, for ArviZ."""
         if self.bayes is None:
             raise AttributeError("Only a fit with method='bayes' has draws.")
@@ -187,21 +188,15 @@ class RegressionFit(Fit):
     @verb
     def intervals(self, method: str = "profile", *, replicates: int = 1000, seed: int = 0) -> pd.DataFrame:
         """95% intervals by `profile` likelihood, `parametric` bootstrap, or by resampling `subjects`."""
-        from zinflate.engines.regression.intervals import intervals
-
         return intervals(self, method, replicates, seed)
 
     @verb
     def sensitivity(self) -> pd.DataFrame:
         """How far a Bayesian fit's estimates move when its priors are made stronger or weaker."""
-        from zinflate.engines.regression.bayes.sensitivity import sensitivity
-
         return sensitivity(self)
 
-    def refit(self, data: Any = None, **changes: Any) -> "RegressionFit":
+    def refit(self, data: Any = None, **changes: Any) -> RegressionFit:
         """The same model on other `data`, or with other arguments of `zinflate.fit`."""
-        from zinflate.engines.regression.api import fit
-
         check_arguments(changes, fit)
         stated = {entry.name: changes.pop(entry.name) for entry in fields(Model) if entry.name in changes}
         if self.bayes and changes.get("method", "bayes") == "bayes":
@@ -215,7 +210,7 @@ class RegressionFit(Fit):
         return fit(data=rows, **asdict(self.model.changed(stated, rows)), **changes)
 
     @verb
-    def plot(self, kind: str = "histogram") -> "Figure":
+    def plot(self, kind: str = "histogram") -> Figure:
         """`histogram`, `observed_minus_expected`, `rootogram`, `structural_zeros`, `forest`, `effects`,
         `residuals`, or under `bayes` `trace`."""
         return plots.plot(self, kind)

@@ -53,16 +53,16 @@ class Sample:
             averages.constants, static, None, rows, 1024 if len(self.y) <= 1024 else 8192
         )
 
-    def with_outcome(self, y: np.ndarray) -> "Sample":
+    def with_outcome(self, y: np.ndarray) -> Sample:
         return dataclasses.replace(self, y=y)
 
-    def take(self, rows: np.ndarray) -> "Sample":
+    def take(self, rows: np.ndarray) -> Sample:
         """The rows at these indices, which may repeat."""
         groups = tuple(codes[rows] for codes in self.groups)
         chosen = self.rows.where(rows), self.y[rows], self.weights[rows], self.covariates.take(rows)
         return Sample(self.terms, *chosen, groups, self.dropped)
 
-    def unweighted(self) -> "Sample":
+    def unweighted(self) -> Sample:
         """Each row as many times as its weight, so that each can be simulated apart."""
         if self.n_obs == len(self.y):
             return self

@@ -37,7 +37,7 @@ class Scaling:
     constant: frozenset[str]
 
     @classmethod
-    def of(cls, sample: Sample) -> "Scaling":
+    def of(cls, sample: Sample) -> Scaling:
         terms, covariates = sample.terms, sample.covariates
         designs = {design: part for part, design in terms.designs.items()}
         whitened = {design: whiten(covariates.fixed[part]) for design, part in designs.items()}

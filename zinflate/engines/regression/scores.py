@@ -39,7 +39,8 @@ class Scores:
     def of_rows(self, axes: np.ndarray) -> Units:
         """Without random effects, each row is a unit, or as many as its weight."""
         sample = self._sample
-        rows = _most_influential(self._influence, axes.shape[1]) if self._many(len(sample.y), axes) else slice(None)
+        many = self._many(sample.n_obs, axes)
+        rows = _most_influential(self._influence, axes.shape[1], sample.weights) if many else slice(None)
         slopes, curvatures, design, _ = self._linearised(rows, axes)
         scores, repeats = np.einsum("pr,prk->rk", slopes, design), sample.weights[rows]
         factors = (np.sqrt(curvatures)[..., None] * design).swapaxes(0, 1).reshape(-1, axes.shape[1])
@@ -64,7 +65,7 @@ class Scores:
         listed = np.ones(len(scores), bool)
         if self._many(len(scores), axes):
             influence = np.bincount(codes, self._sample.weights * self._influence)
-            listed = np.isin(np.arange(len(scores)), _most_influential(influence, axes.shape[1]))
+            listed = np.isin(np.arange(len(scores)), _most_influential(influence, axes.shape[1], np.ones(len(scores))))
         for rows in self._chunks(np.flatnonzero(listed[codes]), codes):
             own = _reduced(*self._factors(rows, axes, codes))
             factors.append(own[0])
@@ -174,9 +175,12 @@ def holds(codes: np.ndarray, groups: np.ndarray) -> bool:
     return bool((unit_of(groups, codes)[groups] == codes).all())
 
 
-def _most_influential(influence: np.ndarray, parameters: int) -> np.ndarray:
+def _most_influential(influence: np.ndarray, parameters: int, repeats: np.ndarray) -> np.ndarray:
     """Ties at the threshold are all left out, so the order of the rows does not matter. The first is always in."""
-    threshold = np.partition(influence, -most_listed(parameters) - 1)[-most_listed(parameters) - 1]
+    most = most_listed(parameters)
+    top = np.argpartition(-influence, min(most, len(influence) - 1))[: most + 1]
+    top = top[np.argsort(-influence[top])]
+    threshold = influence[top[np.searchsorted(repeats[top].cumsum(), most, side="right")]]
     above = np.flatnonzero(influence > threshold * (1 + 1e-9))
     return above if len(above) else influence.argmax(keepdims=True)
 

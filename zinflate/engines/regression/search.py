@@ -131,7 +131,7 @@ class Search:
         return (yield [Climb(start, (0,) * self.axes, tolerance, _RACE_EVALUATIONS, level) for start in starts])
 
     def _settle(self, peak: Peak) -> Stages[Optimum]:
-        if (rungs := tuple(map(max, peak.rungs, self.least_rungs))) != peak.rungs:
+        if (rungs := tuple(map(max, peak.rungs, self.least_rungs, strict=True))) != peak.rungs:
             (peak,) = yield [Climb(peak.stepped(), rungs, CLOSE, 1)]
         optimum = Optimum(peak)
         for _ in range(4 if self.axes else 0):

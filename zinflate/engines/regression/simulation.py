@@ -1,7 +1,7 @@
 """New outcomes from a model at given parameters."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,14 +14,10 @@ from zinflate.engines.regression.sample import Sample
 from zinflate.engines.regression.terms import Covariates, Terms, group_codes
 from zinflate.errors import check_whole
 from zinflate_kernels.regression import averages
-
-if TYPE_CHECKING:
-    from zinflate.engines.regression.result import RegressionFit
+lazy from zinflate.engines.regression.result import RegressionFit
 
 MOST_CELLS = 10**9
 _CHUNK, _ROWS_AT_ONCE = 1024, 2**15
-
-T = TypeVar("T")
 
 
 class Source(NamedTuple):
@@ -33,7 +29,7 @@ class Source(NamedTuple):
     loadings: list[np.ndarray]
 
     @classmethod
-    def at(cls, terms: Terms, parameters: np.ndarray, covariates: Covariates, groups: Sequence[np.ndarray]) -> "Source":
+    def at(cls, terms: Terms, parameters: np.ndarray, covariates: Covariates, groups: Sequence[np.ndarray]) -> Source:
         stated = terms, covariates, parameters
         return cls(covariates, groups, averaging.centres(*stated), averaging.loadings(*stated))
 
@@ -61,7 +57,7 @@ def draw_all(terms: Terms, orders: Sequence[tuple[Source, np.random.Generator]])
     return found
 
 
-def measure_replicates(
+def measure_replicates[T](
     terms: Terms,
     covariates: Covariates,
     groups: Sequence[np.ndarray],
@@ -92,12 +88,12 @@ def replicate_streams(seed: int, count: int) -> Iterator[np.random.Generator]:
     return (np.random.default_rng([seed, number]) for number in range(count))
 
 
-def plausible_parameters(fit: "RegressionFit") -> np.ndarray:
+def plausible_parameters(fit: RegressionFit) -> np.ndarray:
     """The estimates, or the posterior draws."""
     return fit.estimates.values if fit.estimates.draws is None else fit.estimates.draws
 
 
-def simulate(fit: "RegressionFit", replicates: int, seed: int, data: Any) -> pd.DataFrame:
+def simulate(fit: RegressionFit, replicates: int, seed: int, data: Any) -> pd.DataFrame:
     rows = usable_rows(fit, data, tuple(name for grouping in fit.terms.groupings for name in grouping.columns))
     check_whole("replicates", replicates, 1, MOST_CELLS // max(len(rows.frame), 1))
     found = np.full((replicates, len(rows.frame)), np.nan)

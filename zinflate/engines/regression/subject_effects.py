@@ -1,7 +1,5 @@
 """The most probable effects of each group that a fit saw."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
@@ -12,9 +10,7 @@ from zinflate.engines.regression.scaling import Scaling
 from zinflate.engines.regression.terms import Covariates, Grouping
 from zinflate.errors import InputError
 from zinflate.formula.rows import Rows
-
-if TYPE_CHECKING:
-    from zinflate.engines.regression.result import RegressionFit
+lazy from zinflate.engines.regression.result import RegressionFit
 
 _STEP = 0.01
 
@@ -25,7 +21,7 @@ class SubjectEffects:
     A subject's effect moves against the coefficients, so their errors must not simply be added.
     """
 
-    def __init__(self, fit: "RegressionFit"):
+    def __init__(self, fit: RegressionFit):
         scaling, estimates = Scaling.of(fit.sample), fit.estimates
         steps = _STEP * estimates.used.root.T
         self._fit, self._parameters = fit, estimates.values + np.vstack([np.zeros(fit.terms.size), steps])

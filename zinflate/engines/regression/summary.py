@@ -1,7 +1,5 @@
 """A fit's summary, and what its report adds."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
@@ -9,19 +7,18 @@ from zinflate.engines.regression import wording
 from zinflate.formula.design import INTERCEPT
 from zinflate.inference import wording as error_wording
 from zinflate.output.document import ABSENT, Block, Heading, Note, Plot, interval, number, p_value
-
-if TYPE_CHECKING:
-    from zinflate.engines.regression.result import RegressionFit
+lazy from zinflate.engines.regression import effects, plots
+lazy from zinflate.engines.regression.result import RegressionFit
 
 MOST_EFFECTS_REPORTED = 12
 
 
-def title(fit: "RegressionFit") -> str:
+def title(fit: RegressionFit) -> str:
     name = wording.capitalised(wording.distribution_name(fit.model.distribution))
     return f"{name} regression of {fit.model.outcome}{'' if fit.converged else ': NOT CONVERGED'}"
 
 
-def summary_blocks(fit: "RegressionFit") -> list[Block]:
+def summary_blocks(fit: RegressionFit) -> list[Block]:
     groups = "".join(f", {grouping.count:,} groups of {grouping.name}" for grouping in fit.terms.groupings)
     blocks: list[Block] = [Note(f"The fit did not converge; do not report it. {fit.failure}")] * bool(fit.failure)
     blocks.append(f"{fit.model.formula}\n{fit.n_obs:,} rows{groups}")
@@ -40,7 +37,7 @@ def summary_blocks(fit: "RegressionFit") -> list[Block]:
     return blocks + (fit.bayes.blocks() if fit.bayes else _likelihood_blocks(fit))
 
 
-def _error_notes(fit: "RegressionFit", coefficients: pd.DataFrame) -> list[Block]:
+def _error_notes(fit: RegressionFit, coefficients: pd.DataFrame) -> list[Block]:
     estimates, errors = fit.estimates, fit.model.errors
     if estimates.covariance is None:
         return []
@@ -54,10 +51,10 @@ def _error_notes(fit: "RegressionFit", coefficients: pd.DataFrame) -> list[Block
 
 
 def intervals(table: pd.DataFrame, prefix: str = "") -> list[str]:
-    return list(map(interval, table[f"{prefix}lower"], table[f"{prefix}upper"]))
+    return list(map(interval, table[f"{prefix}lower"], table[f"{prefix}upper"], strict=True))
 
 
-def _part_table(fit: "RegressionFit", part: str, table: pd.DataFrame) -> pd.DataFrame:
+def _part_table(fit: RegressionFit, part: str, table: pd.DataFrame) -> pd.DataFrame:
     finite = table.se.notna() | (not fit.converged)
     columns = {"Term": table.term, "Estimate": np.where(finite, table.estimate.map(number), "not finite")}
     columns |= {"SD": table.se} if fit.bayes else {"SE": table.se}
@@ -76,7 +73,7 @@ def _part_table(fit: "RegressionFit", part: str, table: pd.DataFrame) -> pd.Data
     return pd.DataFrame(columns | {label: np.where(shown, ratios, ABSENT)})
 
 
-def _likelihood_blocks(fit: "RegressionFit") -> list[Block]:
+def _likelihood_blocks(fit: RegressionFit) -> list[Block]:
     unit = f"groups of {fit.terms.groupings[0].name}" if fit.terms.groupings else "rows"
     lines = [
         f"Log-likelihood {fit.loglik:.2f} with {fit.n_params} parameters; "
@@ -100,7 +97,7 @@ def _likelihood_blocks(fit: "RegressionFit") -> list[Block]:
     return [Heading("Fit"), "\n".join(lines)]
 
 
-def report_blocks(fit: "RegressionFit") -> list[Block]:
+def report_blocks(fit: RegressionFit) -> list[Block]:
     blocks: list[Block] = [Heading("Methods"), wording.methods(fit)]
     if not fit.converged:
         return blocks
@@ -110,9 +107,7 @@ def report_blocks(fit: "RegressionFit") -> list[Block]:
     return blocks + effect_blocks(fit) + check_blocks(fit)
 
 
-def effect_blocks(fit: "RegressionFit") -> list[Block]:
-    from zinflate.engines.regression import effects, plots
-
+def effect_blocks(fit: RegressionFit) -> list[Block]:
     names = effects.variables(fit)[:MOST_EFFECTS_REPORTED]
     if not names:
         return []
@@ -126,12 +121,10 @@ def effect_blocks(fit: "RegressionFit") -> list[Block]:
     return [Heading("Effects"), text, shown, Plot(figure, "Effects on the outcome, with 95% intervals.")]
 
 
-def check_blocks(fit: "RegressionFit") -> list[Block]:
-    from zinflate.engines.regression.plots import CAPTIONS
-
+def check_blocks(fit: RegressionFit) -> list[Block]:
     checks = fit.check()
     blocks: list[Block] = [Heading("Checks"), "Each statistic is set beside data simulated from the fit."]
     blocks.append(checks.assign(p=checks.p.map(p_value)))
     kinds = ["histogram", "observed_minus_expected", "rootogram", "residuals"]
     kinds += ["structural_zeros"] * (fit.model.zero == "inflated") + ["trace"] * bool(fit.bayes)
-    return blocks + [Plot(fit.plot(kind), CAPTIONS[kind]) for kind in kinds]
+    return blocks + [Plot(fit.plot(kind), plots.CAPTIONS[kind]) for kind in kinds]

@@ -1,6 +1,6 @@
 """A fit's coefficients and random effects, with their intervals."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,12 +8,10 @@ import pandas as pd
 from zinflate.engines.regression.estimates import Inference
 from zinflate.engines.regression.prediction import require_converged
 from zinflate.engines.regression.quantities import LINKS, infer_all, quantities
-
-if TYPE_CHECKING:
-    from zinflate.engines.regression.result import RegressionFit
+lazy from zinflate.engines.regression.result import RegressionFit
 
 
-def _coefficient_columns(fit: "RegressionFit", every: Inference) -> dict[str, Any]:
+def _coefficient_columns(fit: RegressionFit, every: Inference) -> dict[str, Any]:
     kept = np.flatnonzero(~fit.estimates.aliased)
     found = Inference(*(column[kept] for column in every))
     own = np.eye(fit.terms.size)[kept]
@@ -23,7 +21,7 @@ def _coefficient_columns(fit: "RegressionFit", every: Inference) -> dict[str, An
     return columns | {"lower": found.lower, "upper": found.upper, "p": found.p, "df": found.df, "model_se": modelled}
 
 
-def coefficients(fit: "RegressionFit") -> pd.DataFrame:
+def coefficients(fit: RegressionFit) -> pd.DataFrame:
     columns = _coefficient_columns(fit, infer_all(fit.terms, fit.estimates))
     with np.errstate(over="ignore"):
         ratio = np.exp(np.where(np.isnan(columns["se"]), np.nan, columns["estimate"]))
@@ -32,7 +30,7 @@ def coefficients(fit: "RegressionFit") -> pd.DataFrame:
     return pd.DataFrame(columns | {"ratio": ratio} | limits | last)
 
 
-def random_effects(fit: "RegressionFit") -> pd.DataFrame:
+def random_effects(fit: RegressionFit) -> pd.DataFrame:
     listed = zip(quantities(fit.terms), *infer_all(fit.terms, fit.estimates)[:4], strict=True)
     rows = [
         (quantity.block[0], quantity.kind, quantity.term, *numbers) for quantity, *numbers in listed if quantity.block
@@ -40,7 +38,7 @@ def random_effects(fit: "RegressionFit") -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["group", "parameter", "term", *Inference._fields[:4]])
 
 
-def parameters(fit: "RegressionFit") -> pd.DataFrame:
+def parameters(fit: RegressionFit) -> pd.DataFrame:
     """Coefficients and random effects in one table. An estimate that is not finite is left empty."""
     require_converged(fit)
     fixed, random = coefficients(fit), random_effects(fit)
@@ -51,7 +49,7 @@ def parameters(fit: "RegressionFit") -> pd.DataFrame:
     return pd.concat([fixed, random], ignore_index=True)
 
 
-def _random_entries(fit: "RegressionFit", every: Inference) -> dict[str, Any]:
+def _random_entries(fit: RegressionFit, every: Inference) -> dict[str, Any]:
     listed, blocks = quantities(fit.terms), []
     errors: dict[str, list[float]] = {"sd": [], "corr": []}
     for block in dict.fromkeys(quantity.block for quantity in listed if quantity.block):
@@ -67,7 +65,7 @@ def _random_entries(fit: "RegressionFit", every: Inference) -> dict[str, Any]:
     return {"random": blocks, "random_se": {"log_sd": errors["sd"], "atanh_corr": atanh} if blocks else None}
 
 
-def as_dict(fit: "RegressionFit") -> dict[str, Any]:
+def as_dict(fit: RegressionFit) -> dict[str, Any]:
     every, model = infer_all(fit.terms, fit.estimates), fit.model
     columns = _coefficient_columns(fit, every)
     keys = {"coef": "estimate"} | {name: name for name in ("se", "robust_se", "lower", "upper", "p", "df", "model_se")}

@@ -65,11 +65,11 @@ class Covariates:
     slopes: tuple[np.ndarray, ...]
     trials: np.ndarray
 
-    def joined(self, other: "Covariates") -> "Covariates":
+    def joined(self, other: Covariates) -> Covariates:
         """These rows and then the other's."""
         return Covariates(**jax.tree.map(lambda *both: np.concatenate(both, axis=-1), vars(self), vars(other)))
 
-    def take(self, rows: np.ndarray | slice) -> "Covariates":
+    def take(self, rows: np.ndarray | slice) -> Covariates:
         return Covariates(**jax.tree.map(lambda values: values[..., rows], vars(self)))
 
 
@@ -86,7 +86,7 @@ class Terms:
     @classmethod
     def learn(
         cls, model: Model, rows: Rows, table: Rows | None = None
-    ) -> tuple["Terms", Covariates, tuple[np.ndarray, ...]]:
+    ) -> tuple[Terms, Covariates, tuple[np.ndarray, ...]]:
         """The terms, the covariates of `rows`, and each row's group in each grouping. Knots come from `table`."""
         formulas = model.formulas
         texts = [text for f in formulas.values() for text in (f.fixed, *(term.terms for term in f.random))]
@@ -101,12 +101,12 @@ class Terms:
         covariates = Covariates(fixed, offsets(model, rows), tuple(s for _, s, _ in found), trials(model, rows))
         return terms, covariates, tuple(codes for _, _, codes in found)
 
-    def applied(self, rows: Rows) -> tuple["Terms", Covariates, tuple[np.ndarray, ...]]:
+    def applied(self, rows: Rows) -> tuple[Terms, Covariates, tuple[np.ndarray, ...]]:
         """What `learn` returns, for other rows but with these levels and knots."""
         groups = tuple(group_codes(rows, grouping.columns)[0] for grouping in self.groupings)
         return self.with_groups(groups), self.covariates(rows), groups
 
-    def with_groups(self, groups: tuple[np.ndarray, ...]) -> "Terms":
+    def with_groups(self, groups: tuple[np.ndarray, ...]) -> Terms:
         pairs = zip(self.groupings, groups, strict=True)
         groupings = tuple(dataclasses.replace(grouping, count=int(codes.max()) + 1) for grouping, codes in pairs)
         return dataclasses.replace(self, groupings=groupings)

@@ -39,7 +39,7 @@ class WithinSubjects:
     serial_label: str
 
     @classmethod
-    def of(cls, sample: Sample, parameters: np.ndarray, time: Any) -> "WithinSubjects | None":
+    def of(cls, sample: Sample, parameters: np.ndarray, time: Any) -> WithinSubjects | None:
         """For `sample.unweighted()`. None if no subject has several rows."""
         rows = sample.unweighted()
         name, times = _times(rows, time)

@@ -1,14 +1,10 @@
 """A model in words."""
 
-from typing import TYPE_CHECKING
-
 from zinflate.engines.regression.model import Model
 from zinflate.engines.regression.terms import Terms
 from zinflate.inference.wording import methods_sentence
 from zinflate_kernels.distributions import Distribution
-
-if TYPE_CHECKING:
-    from zinflate.engines.regression.result import RegressionFit
+lazy from zinflate.engines.regression.result import RegressionFit
 
 _FAMILY_NAMES = {
     "poisson": "Poisson",
@@ -65,18 +61,18 @@ def remedy(terms: Terms) -> str:
     return " or ".join([*filter(None, [dispersed]), structure, *others])
 
 
-def supremum_sentence(fit: "RegressionFit") -> str:
+def supremum_sentence(fit: RegressionFit) -> str:
     return (
         f"The log-likelihood rises by about {fit.supremum:.1f} more where the zero part's coefficients grow without "
         "limit, which only singles out some rows. Set penalty to none to see that fit."
     )
 
 
-def errors_sentence(fit: "RegressionFit") -> str:
+def errors_sentence(fit: RegressionFit) -> str:
     return methods_sentence(fit.model.errors, None if fit.estimates.by_model else fit.estimates.covariance)
 
 
-def integration_sentence(fit: "RegressionFit") -> str:
+def integration_sentence(fit: RegressionFit) -> str:
     used, (finest, *others) = fit.integration, fit.terms.groupings
     if used is None:
         return "The random effects were sampled with the other parameters."
@@ -90,7 +86,7 @@ def integration_sentence(fit: "RegressionFit") -> str:
     )
 
 
-def methods(fit: "RegressionFit") -> str:
+def methods(fit: RegressionFit) -> str:
     """A paragraph for a paper, on what was actually fitted."""
     model, sentences = fit.model, []
     sentences.append(

@@ -60,7 +60,8 @@ def find_mode(sample: Sample, scaling: Scaling, likelihood: Likelihood, prior: P
     root = jacobian @ vectors / np.sqrt(np.maximum(curvatures, 1e-3))
     # A checkpoint knows its run by these, and their last digits depend on the number of cores.
     found = _with_positive_diagonals(scaling, position), coordinates, root @ root.T
-    return Mode(optimum, *(np.round(values * 2**26) / 2**26 for values in found), jacobian, precision)
+    position, coordinates, covariance = (np.round(values * 2**26) / 2**26 for values in found)
+    return Mode(optimum, position, coordinates, covariance, jacobian, precision)
 
 
 def _with_positive_diagonals(scaling: Scaling, position: np.ndarray) -> np.ndarray:

@@ -43,7 +43,7 @@ def read_law(text: str) -> Law:
         law = Law(text.strip(), sharp=written[1] == "laplace", **numbers)
         assert np.isfinite(list(numbers.values())).all()
         assert min(law.scale, law.degrees, law.spike, law.slab_share) > 0 and law.slab_share <= 1
-    except (AssertionError, KeyError, ValueError):
+    except AssertionError, KeyError, ValueError:
         forms = (
             "normal(mean, sd), student_t(df, mean, scale), laplace(mean, scale), spike_slab(spike sd, slab sd, share)"
         )

@@ -1,16 +1,14 @@
 """What a Bayesian fit holds beyond its estimates."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from zinflate.output.document import Block, Heading, Note
 from zinflate.storage import ROWS, stored
-
-if TYPE_CHECKING:
-    from zinflate.sampling import Posterior
+lazy from zinflate.sampling import Posterior
 
 
 @stored("regression.bayes")
@@ -21,7 +19,7 @@ class BayesRecord:
     `prior_draws` are like the estimates' draws, and `log_prior` is the prior's density at each of those.
     """
 
-    posterior: "Posterior"
+    posterior: "Posterior"  # noqa: UP037 (a dataclass evaluates an unquoted annotation, which would import samplers)
     labels: dict[str, Any]
     priors: dict[str, str]
     inclusion: dict[str, float]

@@ -1,7 +1,5 @@
 """Prior sensitivity by power scaling: reweight the draws as if the prior counted half, or double."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
@@ -9,14 +7,12 @@ from scipy.special import softmax
 from zinflate.engines.regression.prediction import require_converged
 from zinflate.engines.regression.quantities import quantities, values_of
 from zinflate.errors import InputError
-
-if TYPE_CHECKING:
-    from zinflate.engines.regression.result import RegressionFit
+lazy from zinflate.engines.regression.result import RegressionFit
 
 POWERS = {"weaker": 0.5, "stronger": 2.0}
 
 
-def sensitivity(fit: "RegressionFit") -> pd.DataFrame:
+def sensitivity(fit: RegressionFit) -> pd.DataFrame:
     """`shift` is the larger of the two moves, in posterior SDs; `ess` is the lesser effective sample size."""
     require_converged(fit)
     if fit.bayes is None or fit.estimates.draws is None:

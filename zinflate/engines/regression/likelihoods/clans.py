@@ -4,6 +4,7 @@ Two groups are of one clan if a chain of subjects links them. Where factors are 
 """
 
 import numpy as np
+lazy from scipy.sparse import coo_array, csgraph
 
 from zinflate.engines.regression.sample import Sample
 from zinflate.errors import InputError
@@ -61,8 +62,6 @@ def too_large(sample: Sample, limit: str) -> InputError:
 
 def _clans(sample: Sample) -> np.ndarray:
     """Of each coarse group, by factor."""
-    from scipy.sparse import coo_array, csgraph
-
     subjects, *others = sample.groups
     ends = np.cumsum([grouping.count for grouping in sample.terms.groupings])
     linked = np.concatenate([start + groups for start, groups in zip(ends, others, strict=False)])

@@ -48,7 +48,7 @@ class Arrangement:
     def lanes(self) -> int:
         return self.cells[0].shape[-1]
 
-    def dealt(self, first: int, step: int) -> "Arrangement":
+    def dealt(self, first: int, step: int) -> Arrangement:
         """Every `step`th block from the `first`."""
         pairs = zip(self.cells, self.strip_counts, strict=True)
         cells = tuple(own[np.arange(len(counts)).repeat(counts) % step == first] for own, counts in pairs)
