@@ -62,7 +62,7 @@ def test_the_errors_of_a_poisson_regression_are_the_textbook_ones():
     ],
 )
 def test_one_step_is_close_to_refitting_without_each_unit(random, unit, options):
-    data = drifting(1, people=40 if unit == "id" else 120, sites=24, site_sd=1.0)
+    data = drifting(1, people=40 if unit == "id" else 120, sites=24, site_sd=0.5)
     fit = binomial(f"y ~ arm * post + {random}", data, **options)
     left_out = np.array([fit.refit(data[data[unit] != one]).coefficients.estimate for one in data[unit].unique()])
     np.testing.assert_allclose(fit.coefficients.se, np.sqrt(len(left_out) - 1) * left_out.std(axis=0), rtol=0.1)

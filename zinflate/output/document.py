@@ -3,9 +3,13 @@
 import math
 import re
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import pandas as pd
-lazy from matplotlib.figure import Figure
+
+# A dataclass evaluates its fields' annotations, so a lazy import would not stay lazy.
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True)
@@ -22,7 +26,7 @@ class Note:
 
 @dataclass(frozen=True)
 class Plot:
-    figure: "Figure"  # noqa: UP037 (a dataclass evaluates an unquoted annotation, which would import Matplotlib)
+    figure: Figure
     caption: str
 
 

@@ -40,7 +40,7 @@ class Scores:
         """Without random effects, each row is a unit, or as many as its weight."""
         sample = self._sample
         many = self._many(sample.n_obs, axes)
-        rows = _most_influential(self._influence, axes.shape[1], sample.weights) if many else slice(None)
+        rows = _most_influential(self._influence(axes), axes.shape[1], sample.weights) if many else slice(None)
         slopes, curvatures, design, _ = self._linearised(rows, axes)
         scores, repeats = np.einsum("pr,prk->rk", slopes, design), sample.weights[rows]
         factors = (np.sqrt(curvatures)[..., None] * design).swapaxes(0, 1).reshape(-1, axes.shape[1])
@@ -64,7 +64,7 @@ class Scores:
         scores -= scores.mean(axis=0)
         listed = np.ones(len(scores), bool)
         if self._many(len(scores), axes):
-            influence = np.bincount(codes, self._sample.weights * self._influence)
+            influence = np.bincount(codes, self._sample.weights * self._influence(axes))
             listed = np.isin(np.arange(len(scores)), _most_influential(influence, axes.shape[1], np.ones(len(scores))))
         for rows in self._chunks(np.flatnonzero(listed[codes]), codes):
             own = _reduced(*self._factors(rows, axes, codes))
@@ -86,11 +86,15 @@ class Scores:
     def _many(count: int, axes: np.ndarray) -> bool:
         return count > most_listed(axes.shape[1])
 
-    @property
-    def _influence(self) -> np.ndarray:
-        """A cheap stand-in for each row's leverage: how unusual its covariates are, and how large its count."""
-        distinct = {id(whitening): whitening.columns for whitening in self._scaling.fixed.values()}
-        return sum(np.einsum("cr,cr->r", own, own) for own in distinct.values()) * (1 + self._sample.y)
+    def _influence(self, axes: np.ndarray) -> np.ndarray:
+        """A cheap stand-in for each row's leverage: the variance of its predictors, times its count."""
+        variance = np.zeros(len(self._sample.y))
+        for part, where in self._scaling.coefficients.items():
+            columns, covariance = self._scaling.fixed[part].columns, axes[where] @ axes[where].T
+            for start in range(0, len(variance), _ROWS_AT_ONCE // 8):
+                own = columns[:, start : start + _ROWS_AT_ONCE // 8]
+                variance[start : start + own.shape[1]] += np.einsum("cr,cr->r", covariance @ own, own)
+        return variance * (1 + self._sample.y)
 
     def _summed_scores(self, axes: np.ndarray, codes: np.ndarray) -> np.ndarray:
         sample = self._sample

@@ -1,14 +1,17 @@
 """What a Bayesian fit holds beyond its estimates."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from zinflate.output.document import Block, Heading, Note
 from zinflate.storage import ROWS, stored
-lazy from zinflate.sampling import Posterior
+
+# A dataclass evaluates its fields' annotations, so a lazy import would not stay lazy.
+if TYPE_CHECKING:
+    from zinflate.sampling import Posterior
 
 
 @stored("regression.bayes")
@@ -19,7 +22,7 @@ class BayesRecord:
     `prior_draws` are like the estimates' draws, and `log_prior` is the prior's density at each of those.
     """
 
-    posterior: "Posterior"  # noqa: UP037 (a dataclass evaluates an unquoted annotation, which would import samplers)
+    posterior: Posterior
     labels: dict[str, Any]
     priors: dict[str, str]
     inclusion: dict[str, float]
