@@ -116,11 +116,9 @@ def as_labels(column: pd.Series) -> pd.Categorical:
     if seen.dtype.kind in "biuf":
         levels, new_codes = np.unique(np.asarray(seen.tolist()), return_inverse=True)
         return _recode(codes, new_codes, pd.Index(levels))
-    text = seen.astype(str).str.strip()
-    if not all(map(str.isascii, text.tolist())):
-        text = text.str.normalize("NFC").str.replace("\u00a0", " ")
-    new_codes, levels = pd.factorize(text.where(text != ""), sort=True)
-    groups = _recode(codes, new_codes, levels)
+    texts = [unicodedata.normalize("NFC", text).replace("\u00a0", " ").strip() for text in seen.astype(str).tolist()]
+    places = {text: place for place, text in enumerate(sorted(filter(None, set(texts))))}
+    groups = _recode(codes, np.array([places.get(text, -1) for text in texts], int), pd.Index(list(places), dtype=str))
     _refuse_two_spellings(column, groups, _gist)
     return groups
 
@@ -236,9 +234,10 @@ def _refuse_numbers_as_groups(column: pd.Series, groups: pd.Categorical) -> None
 
 
 def _refuse_two_spellings(column: pd.Series, groups: pd.Categorical, fold: Callable[[object], str]) -> None:
-    folded = pd.Index([fold(level) for level in groups.categories.tolist()], dtype=object)
-    if folded.is_unique:
+    forms = [fold(level) for level in groups.categories.tolist()]
+    if len(set(forms)) == len(forms):
         return
+    folded = pd.Index(forms, dtype=object)
     pair = np.flatnonzero(folded == folded[folded.duplicated()][0])[:2]
     one, other = (f"'{groups.categories[i]}' (row {first_row(groups.codes == i)})" for i in pair)
     raise InputError(

@@ -12,15 +12,13 @@ from zinflate.errors import InputError
 # Only the order year, month, day is unambiguous. A time zone is passed over, so that times stay local.
 _DATE = re.compile(r"\s*(\d{4}[-/]\d\d?[-/]\d\d?(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?)(?:Z|[-+]\d\d:?\d\d)?\s*")
 _DAY = np.timedelta64(1, "D")
-_GLANCE = 100
 
 
 def holds_dates(column: pd.Series) -> bool:
     """Whether the column holds dates or durations. Text is judged by its first value."""
     if column.dtype.kind != "O" or isinstance(column.dtype, pd.CategoricalDtype):
         return column.dtype.kind in "mM"
-    early = column.iloc[:_GLANCE].dropna()
-    texts = (str(value) for value in (early if len(early) else column.dropna()))
+    texts = (str(value) for value in column.array if pd.isna(value) is not True)
     return _DATE.fullmatch(next((text for text in texts if text.strip()), "")) is not None
 
 

@@ -79,7 +79,9 @@ def derivatives(distribution: Distribution, _: None, rows: tuple[Array, Array, A
     parts = distribution.parts
     found: Any = distribution.log_kernel(y, trials, variables(dict(zip(parts, predictors, strict=True)), parts))
     both = [found.slope(part) for part in parts], [found.curvature(part, part) for part in parts]
-    return jnp.array([[jnp.broadcast_to(entry, y.shape) for entry in order] for order in both])
+    # Fused with the stacking, the arithmetic does not vectorise.
+    rows_of = jax.lax.optimization_barrier([[jnp.broadcast_to(entry, y.shape) for entry in order] for order in both])
+    return jnp.array(rows_of)
 
 
 def draw(distribution: Distribution, seed: Array, rows: tuple[Array, Array, Array]) -> Array:

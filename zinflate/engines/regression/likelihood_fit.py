@@ -55,7 +55,7 @@ def sample_fields(sample: Sample, scaling: Scaling) -> dict[str, Any]:
         digest.update(np.ascontiguousarray(sample.weights).data)
     names = (name if name in frame.columns else find(frame, name).name for name in model_readers(sample.terms.model))
     kept = list(dict.fromkeys(names))
-    used = frame[kept]
+    used = frame.take([frame.columns.get_loc(name) for name in kept], axis=1)
     if len(sample.y) < len(frame):
         # Rows may have been dropped for another model's sake, and must stay so.
         outcome = find(used, next(iter(expression(str(sample.terms.model.formulas["mean"].response)).readers)))
