@@ -116,6 +116,8 @@ def wider_gain(fit) -> float:
 
 
 def outcome(kind: str, model: dict) -> str:
+    # Only the highest likelihood can be set against a wider search.
+    model = model if kind in ("hmm", "bagel") else model | {"penalty": "none"}
     try:
         fit = {"hmm": zi.hmm, "bagel": zi.bagel}.get(kind, zi.fit)(**model)
     except zi.InputError:

@@ -68,7 +68,7 @@ def fit(
         priors: Under `bayes`, priors by term, such as `{"zero:post": "normal(0, 1)"}`.
         draws: Under `bayes`, the draws of each chain. By default it runs until converged.
         checkpoint: Under `bayes`, a file that the sampler keeps up to date and resumes from.
-        seed: Seeds the random starts and the sampler.
+        seed: Seeds the sampler, and under `penalty="none"` the random starts. Other fits have one answer.
         device: `auto`, `cpu`, `gpu`, or `all` to spread the subjects over every device.
     """
     check_choice("method", method, ("ml", "bayes"))
