@@ -139,6 +139,18 @@ def test_the_summary_says_when_and_why_the_errors_differ(weekly_fit, tmp_path):
     pd.testing.assert_frame_equal(zi.load(tmp_path / "fit").predict(drifting(8)), fit.predict(drifting(8)))
 
 
+def test_a_two_by_two_table_has_the_textbook_interval():
+    fit = zi.fit("y ~ arm", pd.DataFrame({"y": [30, 50], "arm": [0, 1]}), family="binomial", trials=100)
+    row = fit.coefficients.iloc[1]
+    assert row.upper - row.estimate == pytest.approx(1.959964 * np.sqrt(1 / 30 + 1 / 70 + 2 / 50), rel=1e-4)
+    assert "nothing can check" in fit.summary()
+
+
+def test_fits_with_different_clusters_are_not_compared():
+    with pytest.raises(zi.InputError, match="same cluster"):
+        zi.compare([binomial("y ~ 1", drifting(0), cluster="id"), binomial("y ~ post", drifting(0))])
+
+
 def test_a_posterior_is_widened_only_where_people_depart_from_the_model():
     data = drifting(9)
     wide, pure = (binomial("y ~ arm * post + (1 | id)", data, method="bayes", errors=e) for e in ("jackknife", "model"))

@@ -156,6 +156,8 @@ def _check_comparable(one: RegressionFit, other: RegressionFit, both: str) -> No
         )
     if bool(one.bayes) != bool(other.bayes) or (one.bayes and other.bayes and one.bayes.unit != other.bayes.unit):
         raise InputError(f"{both} cannot be ranked together: they need one method and, under bayes, the same subjects.")
+    if one.model.cluster != other.model.cluster:
+        raise InputError(f"{both} have different independent units. Give both the same cluster.")
     if one.integration and other.integration and one.integration.method != other.integration.method:
         raise InputError(
             f"{both} were integrated to different accuracy. Fit both with integration laplace, or both exactly."

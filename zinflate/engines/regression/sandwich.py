@@ -4,6 +4,7 @@ Subjects, or else rows, speak for most. A term that varies only between sites, a
 only against the sites, however many people they hold.
 """
 
+import dataclasses
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -82,18 +83,19 @@ def sandwich(
         scored = own.copy()
         scored[coarse] = 0.0
         held = None if prior is None else own.T @ prior @ own
-        units, name = _units(sample, scores, scored, level)
-        covariances.append(Covariance.of(errors, to_parameters @ own, units, name, held))
+        units = scores.of_rows(scored) if level.codes is None else scores.of_groups(scored, level.codes)
+        covariances.append(_covariance(errors, to_parameters @ own, units, level, held))
         plain.append(own @ sandwich_root(units, held))
     return Sandwich(Covariance.joined(covariances), np.hstack(plain))
 
 
-def _units(sample: Sample, scores: Scores, axes: np.ndarray, level: Level) -> tuple[Units, str]:
-    if level.codes is None:
-        return scores.of_rows(axes), level.name
-    pairs = zip(sample.terms.groupings[1:], sample.groups[1:], strict=True)
-    spanning = [grouping.name for grouping, codes in pairs if not holds(level.codes, codes)]
-    return scores.of_groups(axes, level.codes), " and ".join([level.name, *spanning])
+def _covariance(errors: str, axes: np.ndarray, units: Units, level: Level, prior: np.ndarray | None) -> Covariance:
+    if level.codes is None and units.count <= axes.shape[1]:
+        # A table with a parameter for each row leaves no residual to learn from.
+        return Covariance.modelled(axes)
+    (found,) = Covariance.of(errors, axes, units, level.name, prior).components
+    # The units also hold the groups of any factor that spans them.
+    return Covariance((found if level.codes is None else dataclasses.replace(found, count=int(level.codes.max()) + 1),))
 
 
 def _levels(

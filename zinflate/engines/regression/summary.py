@@ -47,6 +47,10 @@ def _error_notes(fit: RegressionFit, coefficients: pd.DataFrame) -> list[Block]:
         "" if estimates.by_model else error_wording.few_units(errors, estimates.covariance),
         error_wording.extra_dependence(errors, estimates.covariance, ratios, remedy),
     ]
+    if not estimates.by_model and not any(level.count for level in estimates.covariance.components):
+        notes.append(
+            "There is a parameter for each row, so nothing can check the model's standard errors, which are shown."
+        )
     return [Note(text) for text in notes if text]
 
 
