@@ -71,6 +71,8 @@ CASES = [
     Case("heroin", 200, "betabinomial", "none", "(1 | site)", sites=8, whole=True),
     Case("cocaine", 200, "binomial", "none", "(1 | id)", "site", sites=8, whole=True),
     Case("any_opioid", 100, "binomial", "none", "(1 | id) + (1 | week)"),
+    Case("any_opioid", 45, "binomial", "inflated"),
+    Case("thc", 100, "negbin", "inflated"),
 ]
 POSTERIORS = [Case("thc", 100, "binomial", "hurdle"), Case("any_opioid", 100, "betabinomial"), CASES[0]]
 IN_R = {

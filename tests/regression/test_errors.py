@@ -1,5 +1,6 @@
 """The jackknife of a regression, against refits, closed forms and made-up arms."""
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +9,7 @@ from scipy.special import expit
 
 import zinflate as zi
 from zinflate.engines.regression import scores
+from zinflate.inference import covariance
 
 WEEKLY, TOTALS = zi.read("example:weekly"), zi.read("example:totals")
 HURDLE = {"family": "binomial", "trials": "days", "zero": "hurdle"}
@@ -137,6 +139,18 @@ def test_the_summary_says_when_and_why_the_errors_differ(weekly_fit, tmp_path):
     assert "only 3 groups of site" in binomial("y ~ post", drifting(7, sites=3), cluster="site").summary()
     fit.save(tmp_path / "fit")
     pd.testing.assert_frame_equal(zi.load(tmp_path / "fit").predict(drifting(8)), fit.predict(drifting(8)))
+
+
+def test_an_inflated_models_errors_allow_for_its_shoulders(monkeypatch):
+    data = drifting(10).assign(y=lambda rows: rows.y * (np.sin(3 * rows.id * (1 + rows.post)) > -0.3))
+    options = {"family": "poisson", "zero": "inflated", "zero_formula": "~ post", "cluster": "id"}
+    steps = []
+    monkeypatch.setattr(covariance, "allowing_for_shoulders", lambda root, fall: steps.append(fall) or root)
+    fit = zi.fit("y ~ post + (1 | id)", data, **options)
+    # Close to the maximum, the gradient falls by the step itself, since the information there is the identity.
+    small = 0.01 * np.eye(fit.n_params)
+    with jax.enable_x64(True):
+        np.testing.assert_allclose(steps[0](small), small, atol=2e-4)
 
 
 def test_a_two_by_two_table_has_the_textbook_interval():

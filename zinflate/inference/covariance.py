@@ -7,6 +7,7 @@ import numpy as np
 
 from zinflate.inference.freedom import Freedom
 from zinflate.inference.leverage import Leverage
+from zinflate.inference.shoulders import GradientFall, allowing_for_shoulders
 from zinflate.inference.units import Units
 from zinflate.storage import stored
 
@@ -41,10 +42,19 @@ class Covariance:
     components: tuple[Component, ...]
 
     @classmethod
-    def of(cls, errors: str, axes: np.ndarray, units: Units, name: str, prior: np.ndarray | None = None) -> Covariance:
+    def of(
+        cls,
+        errors: str,
+        axes: np.ndarray,
+        units: Units,
+        name: str,
+        prior: np.ndarray | None = None,
+        fall: GradientFall | None = None,
+    ) -> Covariance:
         """The model's covariance is `axes @ axes.T`, where `axes` is (parameters, k) and leaves out flat directions.
 
         `units` are over those k coordinates (`Units.along`), and so is the precision of any `prior` or penalty.
+        A likelihood that may have shoulders gives its gradient's `fall` in them too.
         """
         size = axes.shape[1]
         prior = np.zeros((size, size)) if prior is None else prior
@@ -62,10 +72,11 @@ class Covariance:
         # A few units can agree by chance, which must not give an error of 0.
         least = np.eye(size) if units.count < FEW_UNITS else leverage.squares()
         shortfall = _root(least - meat)
-        root = axes @ _root(meat + shortfall @ shortfall.T)
+        root = _root(meat + shortfall @ shortfall.T)
         freedom = Freedom.of(leverage, axes, units.count, units.others)
         extra = _exceeds_model(axes, units, moves, rest + alone.T @ alone)
-        return cls((Component(root, freedom, name, units.count, extra),))
+        root = allowing_for_shoulders(root, fall) if extra and fall else root
+        return cls((Component(axes @ root, freedom, name, units.count, extra),))
 
     @classmethod
     def modelled(cls, axes: np.ndarray) -> Covariance:

@@ -10,15 +10,12 @@ from scipy.linalg import orth
 from zinflate.engines.hmm.design import Series
 from zinflate.engines.hmm.optimum import Peak, Search
 from zinflate.inference.covariance import Covariance
+from zinflate.inference.shoulders import allowing_for_shoulders
 from zinflate.inference.units import Units, most_listed, sum_by
 
 _STEP = 1e-6
 # The most numbers in the units' information matrices together.
 _MOST_NUMBERS = 2**24
-# Where the jackknife is this many times as wide as the model, the curvature is measured over its intervals too.
-_FAR = 2.0
-# A skewed likelihood alone can leave this share of the curvature on one side. No less than the second share counts.
-_SKEWED, _FLATTEST = 0.9, 0.3
 
 # The test of the transitions: its critical value, and the least share by which the scores' variance must be too large.
 _Z_TRANSITIONS, _LEAST_EXCESS = 2.0, 0.1
@@ -106,21 +103,11 @@ class Curvature:
         return Covariance((dataclasses.replace(own, root=root, extra_dependence=extra),))
 
     def _allowing_for_shoulders(self, root: np.ndarray, axes: np.ndarray) -> np.ndarray:
-        """`root`, stretched along each direction in which the likelihood flattens within two standard errors.
+        def fall(steps: np.ndarray) -> np.ndarray:
+            slopes = [self.search.slopes(self.peak.problem, self.peak.position + axes @ step)[0] for step in steps]
+            return (self.gradient - slopes) @ axes
 
-        A model that fits badly has bumps where middling counts pass from one state to another. A maximum lies on
-        one, so its curvature overstates how firmly the data hold it; the mean curvature over the interval does not.
-        """
-        directions, sds, _ = np.linalg.svd(np.linalg.lstsq(axes, root)[0], full_matrices=False)
-        directions = axes @ directions
-        for index in np.flatnonzero(sds > _FAR):
-            direction, reaches = directions[:, index], 2 * sds[index] * np.array([-1, 1])
-            slopes = [
-                self.search.slopes(self.peak.problem, self.peak.position + reach * direction)[0] for reach in reaches
-            ]
-            curvature = np.min((self.gradient - slopes) @ direction / reaches)
-            sds[index] *= _SKEWED / np.clip(curvature, _FLATTEST, _SKEWED)
-        return directions * sds
+        return axes @ allowing_for_shoulders(np.linalg.lstsq(axes, root)[0], fall)
 
 
 def _groupings(series: Series) -> tuple[np.ndarray, dict[str, np.ndarray]]:

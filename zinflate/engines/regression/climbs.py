@@ -70,6 +70,8 @@ class Peak:
     subject_values: np.ndarray | None = None
     # A function, because only a search's last peak is asked.
     subject_scores: Callable[[], SubjectScores] | None = None
+    # At a search's last peak, the gradients (points, position) of the same objective at other points.
+    gradients_at: Callable[[np.ndarray], np.ndarray] | None = None
 
     @cached_property
     def axes(self) -> tuple[np.ndarray, np.ndarray]:

@@ -75,7 +75,10 @@ def search(
     optima = run_stages(likelihood, jobs)
     if pull:
         return optima
-    return [dataclasses.replace(found, peak=likelihood.with_exact_hessian(found.peak, found.pull)) for found in optima]
+    for member, found in enumerate(optima):
+        peak = likelihood.with_gradients(member, likelihood.with_exact_hessian(found.peak, found.pull), found.pull)
+        optima[member] = dataclasses.replace(found, peak=peak)
+    return optima
 
 
 def _by_penalty(search: Search, sample: Sample) -> Stages[Optimum]:

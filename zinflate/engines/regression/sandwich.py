@@ -18,6 +18,7 @@ from zinflate.engines.regression.terms import Grouping, group_codes
 from zinflate.errors import InputError
 from zinflate.formula.design import Variable
 from zinflate.inference.covariance import Covariance, sandwich_root
+from zinflate.inference.shoulders import GradientFall
 from zinflate.inference.units import Units
 
 # With this many groups above the subjects, little precision is lost by taking them as the units of every term.
@@ -84,18 +85,28 @@ def sandwich(
         scored[coarse] = 0.0
         held = None if prior is None else own.T @ prior @ own
         units = scores.of_rows(scored) if level.codes is None else scores.of_groups(scored, level.codes)
-        covariances.append(_covariance(errors, to_parameters @ own, units, level, held))
+        covariances.append(_covariance(errors, to_parameters @ own, units, level, held, _fall(sample, peak, own)))
         plain.append(own @ sandwich_root(units, held))
     return Sandwich(Covariance.joined(covariances), np.hstack(plain))
 
 
-def _covariance(errors: str, axes: np.ndarray, units: Units, level: Level, prior: np.ndarray | None) -> Covariance:
+def _covariance(
+    errors: str, axes: np.ndarray, units: Units, level: Level, prior: np.ndarray | None, fall: GradientFall | None
+) -> Covariance:
     if level.codes is None and units.count <= axes.shape[1]:
         # A table with a parameter for each row leaves no residual to learn from.
         return Covariance.modelled(axes)
-    (found,) = Covariance.of(errors, axes, units, level.name, prior).components
+    (found,) = Covariance.of(errors, axes, units, level.name, prior, fall).components
     # The units also hold the groups of any factor that spans them.
     return Covariance((found if level.codes is None else dataclasses.replace(found, count=int(level.codes.max()) + 1),))
+
+
+def _fall(sample: Sample, peak: Peak, axes: np.ndarray) -> GradientFall | None:
+    """Only an inflated model's subjects can be explained in two ways, which gives its likelihood shoulders."""
+    gradients_at = peak.gradients_at
+    if gradients_at is None or sample.terms.model.zero != "inflated" or not sample.groups:
+        return None
+    return lambda steps: (peak.gradient - gradients_at(peak.position + steps @ axes.T)) @ axes
 
 
 def _levels(

@@ -26,6 +26,7 @@ def widen(sample: Sample, scaling: Scaling, likelihood: Likelihood, mode: Mode, 
     """`coordinates` (draws, parameters) are the sampler's."""
     pull = Pull(mode.prior_precision, mode.position)
     (peak,) = likelihood.climb([(0, Climb(mode.position, mode.optimum.peak.rungs, FINE, 1, pull=pull))])
+    peak = likelihood.with_gradients(0, peak, pull)
     curvatures, vectors = peak.axes
     curvatures = np.maximum(curvatures, 1e-3)
     peak = dataclasses.replace(peak, hessian=-(vectors * curvatures) @ vectors.T)

@@ -1,11 +1,12 @@
 """What the search asks of a likelihood, and the way between its climbs and the kernels' tasks."""
 
+import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from zinflate.engines.regression.climbs import Climb, Peak, Pull, SubjectScores
+from zinflate.engines.regression.climbs import FINE, Climb, Peak, Pull, SubjectScores
 from zinflate_kernels.newton import Maximum, Status
 from zinflate_kernels.regression.stage import Task
 
@@ -30,6 +31,13 @@ class Likelihood(ABC):
     def with_exact_hessian(self, peak: Peak, pull: Pull | None) -> Peak:
         """A maximum with the Hessian that standard errors need, where a climb makes do with less."""
         return peak
+
+    def with_gradients(self, member: int, peak: Peak, pull: Pull | None) -> Peak:
+        def gradients_at(positions: np.ndarray) -> np.ndarray:
+            climbs = [(member, Climb(position, peak.rungs, FINE, 1, pull=pull)) for position in positions]
+            return np.array([there.gradient for there in self.climb(climbs)])
+
+        return dataclasses.replace(peak, gradients_at=gradients_at)
 
     def level_count(self, member: int) -> int:
         return 1
