@@ -74,7 +74,7 @@ CASES = [
     Case("any_opioid", 45, "binomial", "inflated"),
     Case("thc", 100, "negbin", "inflated"),
 ]
-POSTERIORS = [Case("thc", 100, "binomial", "hurdle"), Case("any_opioid", 100, "betabinomial"), CASES[0]]
+POSTERIORS = [Case("thc", 100, "binomial", "hurdle"), Case("any_opioid", 100, "betabinomial")]
 IN_R = {
     Case("thc", 100, "binomial"): "cbind(thc, days - thc) ~ arm * post + (1 | id), own, binomial",
     Case("any_opioid", 100, "betabinomial"): "cbind(any_opioid, days - any_opioid) ~ arm * post + (1 | id), own, "
