@@ -13,7 +13,7 @@ ERRORS = {"errors": "sandwich", "cluster": "site"}
 COMMANDS = {
     "zinflate.fit": (["fit", *TABLE], ERRORS | {"penalty": "none"}),
     "zinflate.compare": (["compare", *TABLE], ERRORS | {"penalty": "weak"}),
-    "zinflate.engines.hmm.api.hmm": (["hmm", *TABLE], ERRORS | {"subject": "id", "time": "week"}),
+    "zinflate.cli.hmm.fit_hmm": (["hmm", *TABLE], ERRORS | {"subject": "id", "time": "week"}),
     "zinflate.calendars.api.tlfb": (["tlfb", "data.csv"], {"max_gap": 400}),
 }
 

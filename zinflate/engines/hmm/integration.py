@@ -45,13 +45,12 @@ class Anchors(NamedTuple):
         return Anchors(spaced(self.values, count), spaced(self.candidates, count))
 
     def covering(self, count: int) -> Anchors:
-        """Each is the farthest from those before it, so that the rest lie between them."""
+        """`count` evenly spaced ones, and as many that lie farthest from those, as a tail's draws do."""
         points = np.column_stack([self.values, self.candidates])
         points = (points - points.mean(0)) / np.maximum(points.std(0), 1e-12)
-        chosen, distance = [int((points**2).sum(1).argmin())], np.full(len(points), np.inf)
-        while len(chosen) < min(count, len(points)):
-            distance = np.minimum(distance, ((points - points[chosen[-1]]) ** 2).sum(1))
-            chosen.append(int(distance.argmax()))
+        chosen = spaced(np.arange(len(points)), count).tolist()
+        for _ in range(min(count, len(points) - len(chosen))):
+            chosen.append(int(((points[:, None] - points[chosen]) ** 2).sum(2).min(1).argmax()))
         return Anchors(self.values[chosen], self.candidates[chosen])
 
     def centre(self) -> Anchors:
