@@ -49,8 +49,10 @@ class Anchors(NamedTuple):
         points = np.column_stack([self.values, self.candidates])
         points = (points - points.mean(0)) / np.maximum(points.std(0), 1e-12)
         chosen = spaced(np.arange(len(points)), count).tolist()
+        distance = ((points[:, None] - points[chosen]) ** 2).sum(2).min(1)
         for _ in range(min(count, len(points) - len(chosen))):
-            chosen.append(int(((points[:, None] - points[chosen]) ** 2).sum(2).min(1).argmax()))
+            chosen.append(int(distance.argmax()))
+            distance = np.minimum(distance, ((points - points[chosen[-1]]) ** 2).sum(1))
         return Anchors(self.values[chosen], self.candidates[chosen])
 
     def centre(self) -> Anchors:

@@ -33,6 +33,8 @@ class Likelihood(ABC):
         return peak
 
     def with_gradients(self, member: int, peak: Peak, pull: Pull | None) -> Peak:
+        """The peak with its `gradients_at`, by which standard errors measure the curvature away from the maximum."""
+
         def gradients_at(positions: np.ndarray) -> np.ndarray:
             climbs = [(member, Climb(position, peak.rungs, FINE, 1, pull=pull)) for position in positions]
             return np.array([there.gradient for there in self.climb(climbs)])
